@@ -1,0 +1,80 @@
+//! The `paceline` command.
+
+mod check;
+mod list;
+mod new;
+mod operate;
+mod push;
+mod replay;
+mod run;
+mod simulate;
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use paceline::internals::Printable;
+use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::LevelFilter;
+
+const BAD_INPUT: u8 = 2;
+
+/// Reconcile loops paced by sandboxed WebAssembly policies.
+///
+/// Exits 0, 1 when a check or an expectation fails, or 2 for bad input. Logs go to standard error, and
+/// RUST_LOG filters them.
+#[derive(Parser)]
+#[command(name = "paceline", version)]
+enum Command {
+    /// Run a controller, and apply changes to its policies while it runs
+    Run(Box<run::Args>),
+    /// Run a scenario on a virtual clock
+    Simulate(simulate::Args),
+    /// Run recorded traffic under two policy files, and compare them
+    Replay(replay::Args),
+    /// Check a policy file or a .wasm policy
+    Check(check::Args),
+    /// Show the standard policies and their settings
+    List(list::Args),
+    /// Write a policy crate in a new folder
+    New(new::Args),
+    /// Publish a policy to an OCI registry
+    Push(push::Args),
+    #[command(flatten)]
+    Operate(operate::Command),
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .init();
+    // An error only means that one is installed already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+
+    let result = match command {
+        Command::Run(args) => run::main(*args),
+        Command::Simulate(args) => simulate::main(args),
+        Command::Replay(args) => replay::main(args),
+        Command::Check(args) => check::main(args),
+        Command::List(args) => list::main(args),
+        Command::New(args) => new::main(args),
+        Command::Push(args) => push::main(args),
+        Command::Operate(command) => operate::main(command),
+    };
+    result.unwrap_or_else(|error| report(&error))
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    // The reader, such as `head`, has all that it wants.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    for line in format!("error: {error:#}").lines() {
+        let _ = writeln!(io::stderr(), "{}", Printable(line));
+    }
+    ExitCode::from(BAD_INPUT)
+}

@@ -1,0 +1,10 @@
+//! `paceline simulate`.
+
+use std::process::ExitCode;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn main(_: Args) -> anyhow::Result<ExitCode> {
+    anyhow::bail!("not built yet")
+}

@@ -1,0 +1,129 @@
+//! The questions that policies are asked, and their answers. `wit/policy.wit` says what each field means.
+#![expect(missing_docs, reason = "each item mirrors the WIT item of the same name")]
+
+use std::time::Duration;
+
+use arcstr::ArcStr;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::{Cause, Instant, Labels, Outcome};
+
+/// What the `context` interface tells about the decision in hand.
+#[derive(Clone, Copy, Debug)]
+pub struct About<'a> {
+    pub key: &'a SmolStr,
+    pub group: &'a SmolStr,
+    pub labels: &'a Labels,
+    pub error: Option<&'a ArcStr>,
+}
+
+impl<'a> About<'a> {
+    /// A key with no labels and no error.
+    pub fn new(key: &'a SmolStr, group: &'a SmolStr) -> Self {
+        Self { key, group, labels: Labels::NONE, error: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Key,
+    Group,
+    All,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Priority {
+    Low,
+    #[default]
+    Normal,
+    High,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Urgency {
+    Wait,
+    Early,
+    Fresh,
+}
+
+/// The WIT's `dedup.event`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arrival {
+    pub now: Instant,
+    pub cause: Cause,
+    pub self_caused: bool,
+    pub failures: u32,
+    pub early_runs: u32,
+    pub fresh_runs: u32,
+    pub last_run: Option<Instant>,
+    pub pending_since: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub due: Instant,
+    pub urgency: Urgency,
+    pub priority: Priority,
+    pub absorbs_repeats: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub now: Instant,
+    pub cost: u32,
+    pub cause: Option<Cause>,
+    pub priority: Priority,
+    pub failures: u32,
+    pub last_run: Option<Instant>,
+    pub running: u32,
+    pub running_in_group: u32,
+    pub live: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pause {
+    pub scope: Scope,
+    pub until: Instant,
+    pub wake_on_finish: bool,
+    pub wake_on_event: bool,
+}
+
+impl Pause {
+    /// A pause that nothing but time ends.
+    pub fn new(scope: Scope, until: Instant) -> Self {
+        Self { scope, until, wake_on_finish: false, wake_on_event: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Go,
+    Wait(Pause),
+    Never(String),
+}
+
+/// Its outcome is never [`Outcome::Deferred`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FinishedRun {
+    pub ended: Instant,
+    pub took: Duration,
+    pub outcome: Outcome,
+    pub cost: u32,
+    pub failures: u32,
+    pub attempts: u32,
+    pub last_delay: Duration,
+    pub hint: Option<Duration>,
+    pub backoff_left: Option<Duration>,
+    pub live: bool,
+    pub replay: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timer {
+    pub after: Duration,
+    pub priority: Priority,
+}

@@ -1,1 +1,5 @@
-//! The quota module.
+//! Budgets for outgoing calls.
+
+mod request;
+
+pub use request::Quota;

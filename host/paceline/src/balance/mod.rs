@@ -1,1 +1,5 @@
-//! The balance module.
+//! Pools of endpoints, balanced by a policy.
+
+mod health;
+
+pub use health::Health;

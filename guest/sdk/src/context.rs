@@ -1,0 +1,124 @@
+#[cfg(target_family = "wasm")]
+use crate::bindings::Host;
+#[cfg(not(target_family = "wasm"))]
+use crate::testing::Host;
+use crate::{Instant, Memo, Scope, Span};
+
+/// How much a log line matters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    /// For the policy's author.
+    Debug,
+    /// Worth knowing.
+    Info,
+    /// Something looks wrong.
+    Warn,
+    /// Something is wrong.
+    Error,
+}
+
+/// What a policy may ask about the decision in hand. Each method is a call to the host, so ask only for
+/// what you need.
+///
+/// In `configure` and in a balancer, the key and the group are empty and only [`Scope::All`] has memos.
+pub struct Context {
+    pub(crate) host: Host,
+}
+
+impl Context {
+    /// The object's key, or a quota's subject.
+    pub fn key(&self) -> String {
+        self.host.key()
+    }
+
+    /// The tenant that the key belongs to.
+    pub fn group(&self) -> String {
+        self.host.group()
+    }
+
+    /// A label of the object.
+    pub fn label(&self, name: &str) -> Option<String> {
+        self.host.label(name)
+    }
+
+    /// A label of this process, such as its zone.
+    pub fn host_label(&self, name: &str) -> Option<String> {
+        self.host.host_label(name)
+    }
+
+    /// The text of the run's error.
+    pub fn error_message(&self) -> Option<String> {
+        self.host.error_message()
+    }
+
+    /// The time since the Unix epoch. It may jump.
+    pub fn wall_clock(&self) -> Span {
+        self.host.wall_clock()
+    }
+
+    /// Writes to the host's log.
+    pub fn log(&mut self, level: Level, message: &str) {
+        self.host.log(level, message);
+    }
+
+    /// The memo in `scope`, unless it has expired.
+    #[inline]
+    pub fn recall<M: Memo>(&self, scope: Scope) -> Option<M> {
+        self.host.recall(scope).map(M::unpack)
+    }
+
+    /// Keeps `memo` until `until`, if the host accepts this call's answer.
+    #[inline]
+    pub fn remember(&mut self, scope: Scope, memo: impl Memo, until: Instant) {
+        self.host.remember(scope, memo.pack(), until);
+    }
+
+    /// Drops the memo in `scope`.
+    pub fn forget(&mut self, scope: Scope) {
+        self.remember(scope, 0_u64, Instant::MIN);
+    }
+
+    /// As [`recall`](Self::recall), for what does not fit in four words. Keep to one form per scope.
+    pub fn recall_bytes(&self, scope: Scope) -> Option<Vec<u8>> {
+        self.host.recall_bytes(scope)
+    }
+
+    /// As [`remember`](Self::remember), for what does not fit in four words.
+    pub fn remember_bytes(&mut self, scope: Scope, memo: &[u8], until: Instant) {
+        self.host.remember_bytes(scope, memo, until);
+    }
+
+    /// 64 bits from the host's seeded generator.
+    #[inline]
+    pub fn random(&mut self) -> u64 {
+        self.host.random()
+    }
+
+    /// A number below `bound`, or zero. It draws nothing if there is no choice.
+    #[inline]
+    pub fn random_below(&mut self, bound: u64) -> u64 {
+        if bound <= 1 { 0 } else { ((u128::from(self.random()) * u128::from(bound)) >> 64) as u64 }
+    }
+
+    /// A span from `low` to `high`, evenly spread. `low` wins if they cross.
+    #[inline]
+    pub fn between(&mut self, low: Span, high: Span) -> Span {
+        low + Span::from_nanos(self.random_below((high - low).as_nanos().saturating_add(1)))
+    }
+
+    /// `span`, give or take up to `fraction` of it. A fraction of zero is exact, and draws nothing.
+    pub fn jitter(&mut self, span: Span, fraction: f64) -> Span {
+        let spread = span.mul_f64(fraction);
+        self.between(span - spread, span + spread)
+    }
+
+    /// `span`, plus up to `fraction` of it: for a wait that must not be cut short.
+    pub fn jitter_up(&mut self, span: Span, fraction: f64) -> Span {
+        self.between(span, span + span.mul_f64(fraction))
+    }
+
+    /// `span`, less up to `fraction` of it: for a deadline that must not be missed.
+    pub fn jitter_down(&mut self, span: Span, fraction: f64) -> Span {
+        self.between(span - span.mul_f64(fraction), span)
+    }
+}

@@ -1,0 +1,37 @@
+//! From the JSON that the host sends to a policy's struct, and from that struct to a JSON Schema.
+
+mod error;
+mod strict;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use self::strict::Strict;
+
+/// A struct that derives `Deserialize` and `JsonSchema`.
+///
+/// - A field's doc comment and its `#[serde(default)]` appear in `paceline check`.
+/// - An unknown setting is an error that names the valid ones, at any depth. serde cannot list the fields
+///   of a struct that uses `#[serde(flatten)]`, so avoid that.
+/// - A `#[serde(skip)]` field is no setting: it holds what `configure` works out, or other state.
+pub trait Settings: DeserializeOwned + JsonSchema + 'static {}
+
+impl<T: DeserializeOwned + JsonSchema + 'static> Settings for T {}
+
+pub(crate) fn parse<S: Settings>(json: &str) -> Result<S, String> {
+    let value: Value = serde_json::from_str(json).map_err(|_| "the settings are not JSON")?;
+    S::deserialize(Strict(&value)).map_err(|error| error.to_string())
+}
+
+#[cfg(target_family = "wasm")]
+pub(crate) fn slot(name: String) -> Result<crate::Slot, String> {
+    serde::Deserialize::deserialize(Strict(&Value::String(name))).map_err(|error| format!("slot: {error}"))
+}
+
+/// The JSON Schema of a policy's settings, with no references for a reader to follow.
+pub fn schema<S: Settings>() -> String {
+    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<S>().as_value().to_string()
+}

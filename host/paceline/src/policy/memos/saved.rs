@@ -1,0 +1,85 @@
+//! Memos on their way to and from a state file or a shared store.
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::table::Memos;
+use super::{Memo, ScopedMemos};
+use crate::model::{About, Instant, Scope};
+use crate::policy::Info;
+
+/// One part of the memos of a guest, or of a chain.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedMemos(Vec<OfPolicy>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct OfPolicy {
+    name: String,
+    memo_format: u32,
+    /// How many links before it in its chain have the same name.
+    namesakes: usize,
+    memos: Vec<(Scope, SmolStr, Memo)>,
+}
+
+impl SavedMemos {
+    /// Drops the memos of scope `key` whose key is not wanted.
+    pub fn retain_keys(&mut self, mut wanted: impl FnMut(&str) -> bool) {
+        for policy in &mut self.0 {
+            policy.memos.retain(|(scope, text, _)| *scope != Scope::Key || wanted(text));
+        }
+    }
+
+    /// Whether it holds no memo.
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|policy| policy.memos.is_empty())
+    }
+}
+
+impl Memos {
+    pub fn save(&self, into: &mut SavedMemos, owner: (&Info, usize), now: Instant, part: usize) {
+        let unexpired = self.in_part(part).filter(|(_, _, memo)| memo.until() > now);
+        let memos: Vec<_> = unexpired.map(|(scope, text, memo)| (scope, text, memo.clone())).collect();
+        if !memos.is_empty() {
+            let (info, namesakes) = owner;
+            into.0.push(OfPolicy {
+                name: info.name.clone(),
+                memo_format: info.memo_format,
+                namesakes,
+                memos,
+            });
+        }
+    }
+
+    /// Of two memos for one place, the one that lasts longer stays.
+    pub fn restore(&mut self, saved: &SavedMemos, (info, namesakes): (&Info, usize)) {
+        let own =
+            |of: &&OfPolicy| of.namesakes == namesakes && info.shares_memos_with(&of.name, of.memo_format);
+        for (scope, text, memo) in saved.0.iter().filter(own).flat_map(|of| &of.memos) {
+            let place = self.place(*scope, text);
+            let mut size = self.size;
+            size.add(memo);
+            if size.fits(self.room) && self.get(place).is_none_or(|held| held.until() <= memo.until()) {
+                self.set(place, memo.clone(), Instant::MIN);
+            }
+        }
+    }
+
+    pub fn of(&self, about: About<'_>, now: Instant) -> ScopedMemos {
+        scoped(about)
+            .map(|(scope, text)| self.get(self.place(scope, text)).filter(|memo| memo.until() > now).cloned())
+    }
+
+    pub fn replace(&mut self, about: About<'_>, memos: &ScopedMemos) {
+        for ((scope, text), memo) in scoped(about).into_iter().zip(memos) {
+            let place = self.place(scope, text);
+            match memo {
+                Some(memo) => self.set(place, memo.clone(), Instant::MIN),
+                None => self.remove(place),
+            }
+        }
+    }
+}
+
+fn scoped(about: About<'_>) -> [(Scope, &SmolStr); 3] {
+    [(Scope::Key, about.key), (Scope::Group, about.group), (Scope::All, about.group)]
+}

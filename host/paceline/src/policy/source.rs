@@ -1,0 +1,149 @@
+//! A policy before it runs: its code, its settings, and where it came from.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+use sha2::{Digest, Sha256};
+
+use super::blank::Blank;
+use super::code::Code;
+use super::error::{PolicyError, PolicyErrorKind, Refusal};
+use super::host::Host;
+use super::info::Info;
+use super::limits::MIB;
+use super::slot::Slot;
+use super::standard::{self, STANDARD};
+
+/// A WebAssembly component and its settings.
+///
+/// Clones are cheap. The code is compiled when it is first needed, once for all the policies in the process
+/// that have the same bytes. Two policies are equal if their bytes and settings are.
+///
+/// ```
+/// # use paceline::policy::Policy;
+/// let backoff = Policy::standard("exponential")?.settings(serde_json::json!({ "base": "5s" }));
+/// assert_eq!(backoff.origin(), "exponential");
+/// # Ok::<(), paceline::policy::PolicyError>(())
+/// ```
+#[derive(Clone)]
+pub struct Policy {
+    pub(super) code: Arc<Code>,
+    settings: Arc<Value>,
+    origin: Arc<str>,
+}
+
+impl Policy {
+    /// The size of the largest component that is accepted.
+    pub const MAX_BYTES: usize = 64 * MIB;
+
+    /// One of the policies that come with paceline.
+    pub fn standard(name: &str) -> Result<Self, PolicyError> {
+        Self::new(standard::code(name), name)
+    }
+
+    /// The name of each standard policy, with the slots that it can fill.
+    pub fn standard_names() -> impl Iterator<Item = (&'static str, &'static [Slot])> {
+        STANDARD.iter().map(|standard| (standard.name, standard.slots))
+    }
+
+    /// Reads a component from a `.wasm` file.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        let path = path.as_ref();
+        let unreadable = |error| PolicyErrorKind::Unreadable.because(format!("cannot read it: {error}"));
+        Self::new(read(path).map_err(unreadable).and_then(Code::checked), &path.to_string_lossy())
+    }
+
+    /// A component in the binary format.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self, PolicyError> {
+        Self::new(Code::checked(bytes.into()), "policy")
+    }
+
+    fn new(code: Result<Arc<Code>, Refusal>, origin: &str) -> Result<Self, PolicyError> {
+        let code = code.map_err(|refusal| refusal.of(origin))?;
+        Ok(Self { code, settings: Arc::new(Map::new().into()), origin: origin.into() })
+    }
+
+    /// Replaces the settings: a JSON object, which the policy checks when it is started.
+    #[must_use]
+    pub fn settings(mut self, mut settings: Value) -> Self {
+        if settings.is_null() {
+            settings = Map::new().into();
+        }
+        settings.sort_all_objects();
+        self.settings = Arc::new(settings);
+        self
+    }
+
+    /// Replaces what messages call this policy.
+    #[must_use]
+    pub fn with_origin(mut self, origin: impl AsRef<str>) -> Self {
+        self.origin = origin.as_ref().into();
+        self
+    }
+
+    /// The settings that it will be given.
+    pub fn given_settings(&self) -> &Value {
+        &self.settings
+    }
+
+    /// Where it came from: a standard name, a path or an `oci://` reference.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// The component.
+    pub fn bytes(&self) -> &[u8] {
+        &self.code.bytes
+    }
+
+    /// `sha256:` and the hash of [`Policy::bytes`] in hexadecimal.
+    pub fn digest(&self) -> &str {
+        &self.code.digest
+    }
+
+    /// Sixteen hexadecimal digits that change when the code or the settings do.
+    pub fn fingerprint(&self) -> String {
+        let hash = Sha256::new().chain_update(self.digest()).chain_update(self.settings.to_string());
+        hex::encode(&hash.finalize()[..8])
+    }
+
+    /// Compiles the component, and asks it to describe itself. This blocks.
+    pub fn info(&self) -> Result<Info, PolicyError> {
+        let described =
+            self.code.compiled().and_then(|compiled| Blank::new(compiled, &Host::live())?.describe());
+        described.map_err(|refusal| refusal.of(self.origin()))
+    }
+}
+
+/// Reads one byte past the limit at most.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    // Opening a pipe would wait for a writer.
+    if !fs::metadata(path)?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(Policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl PartialEq for Policy {
+    fn eq(&self, other: &Self) -> bool {
+        self.digest() == other.digest() && self.settings == other.settings
+    }
+}
+
+impl Eq for Policy {}
+
+impl fmt::Debug for Policy {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Policy")
+            .field("origin", &self.origin)
+            .field("digest", &self.digest())
+            .field("settings", &format_args!("{}", self.settings))
+            .finish()
+    }
+}

@@ -152,7 +152,7 @@ pub struct Load {
     pub in_flight: u32,
     /// The host's running estimate of its latency.
     pub latency: Span,
-    /// How long ago that was measured.
+    /// How long ago that was measured; [`Span::MAX`] if it never was.
     pub age: Span,
 }
 

@@ -78,7 +78,8 @@ impl Context {
         self.remember(scope, 0_u64, Instant::MIN);
     }
 
-    /// As [`recall`](Self::recall), for what does not fit in four words. Keep to one form per scope.
+    /// As [`recall`](Self::recall), for what does not fit in four words. A scope has one memo, in
+    /// either form.
     pub fn recall_bytes(&self, scope: Scope) -> Option<Vec<u8>> {
         self.host.recall_bytes(scope)
     }

@@ -47,7 +47,7 @@ macro_rules! __component {
                 const MEMO_FORMAT: u32 = <$policy as $crate::$trait>::MEMO_FORMAT;
 
                 fn schema() -> String {
-                    $crate::__private::schema::<$policy>()
+                    $crate::__schema!(read $policy)
                 }
 
                 fn configure(
@@ -81,5 +81,6 @@ macro_rules! __component {
 macro_rules! __component {
     ($policy:ty: $trait:ident, $( $interface:ident ),+) => {
         const _: u32 = <$policy as $crate::$trait>::MEMO_FORMAT;
+        $crate::__schema!(write $policy);
     };
 }

@@ -43,6 +43,7 @@ mod export;
 mod limit;
 mod memo;
 mod record;
+mod schema;
 mod settings;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
@@ -64,5 +65,5 @@ pub use types::{Cause, Finished, Outcome, Priority, Scope, Slot};
 pub mod __private {
     #[cfg(target_family = "wasm")]
     pub use crate::bindings::{Component, generated};
-    pub use crate::settings::schema;
+    pub use crate::schema::schema;
 }

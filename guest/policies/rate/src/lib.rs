@@ -22,7 +22,7 @@ struct Rate {
     overall: Option<Bucket>,
     /// A bucket for each group. Off unless set.
     per_group: Option<Bucket>,
-    /// A bucket for each key, or each subject of a quota. Unless set: every 1s with a burst of 50, and off in a quota.
+    /// A bucket for each key or subject. Unless set: every 1s with a burst of 50, and off in a quota.
     per_key: Option<Bucket>,
     /// The shortest gap from the end of a key's run to its next start.
     rest: Span,

@@ -1,10 +1,9 @@
-//! From the JSON that the host sends to a policy's struct, and from that struct to a JSON Schema.
+//! From the JSON that the host sends to a policy's struct.
 
 mod error;
 mod strict;
 
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -28,10 +27,4 @@ pub(crate) fn parse<S: Settings>(json: &str) -> Result<S, String> {
 #[cfg(target_family = "wasm")]
 pub(crate) fn slot(name: String) -> Result<crate::Slot, String> {
     serde::Deserialize::deserialize(Strict(&Value::String(name))).map_err(|error| format!("slot: {error}"))
-}
-
-/// The JSON Schema of a policy's settings, with no references for a reader to follow.
-pub fn schema<S: Settings>() -> String {
-    let settings = SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<S>().as_value().to_string()
 }

@@ -1,0 +1,73 @@
+use std::error::Error;
+
+use oci_client::errors::{OciDistributionError, OciErrorCode};
+
+use crate::model::truncated;
+
+/// Why a policy could not be pulled or pushed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RegistryError {
+    /// The text is no reference.
+    #[error("{0}; write oci://REGISTRY/NAME:TAG, or oci://REGISTRY/NAME@sha256:DIGEST")]
+    Reference(String),
+    /// It did not answer, or not in time, or said that it cannot for now.
+    #[error("the registry is away: {0}")]
+    Away(String),
+    /// Log in, or ask for access.
+    #[error("the registry refused access {credentials}; try: docker login {registry}")]
+    Denied {
+        /// Its host and port.
+        registry: String,
+        /// What it was sent.
+        credentials: String,
+    },
+    /// Check the name, and the tag or digest.
+    #[error("the registry has no such name, tag or digest")]
+    NotFound,
+    /// What came is not what was asked for.
+    #[error("what the registry sent does not match its digest: {0}")]
+    Mismatch(String),
+    /// The artifact is no policy, or the registry's answer makes no sense.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl RegistryError {
+    pub(in crate::config) fn is_temporary(&self) -> bool {
+        matches!(self, Self::Away(_))
+    }
+
+    pub(super) fn of(error: OciDistributionError, denied: impl FnOnce() -> Self) -> Self {
+        use OciDistributionError as Oci;
+        match &error {
+            Oci::UnauthorizedError { .. } | Oci::AuthenticationFailure(_) => denied(),
+            Oci::ServerError { code: 401 | 403, .. } => denied(),
+            Oci::ServerError { code: 404, .. } | Oci::ImageManifestNotFoundError(_) => Self::NotFound,
+            Oci::ServerError { code: code @ (408 | 429 | 500..), .. } => {
+                Self::Away(format!("HTTP status {code}"))
+            }
+            Oci::RequestError(request) => match request.status().map(|status| status.as_u16()) {
+                Some(401 | 403) => denied(),
+                Some(404) => Self::NotFound,
+                _ if request.is_builder() => Self::Unusable(root_cause(request)),
+                _ => Self::Away(root_cause(request)),
+            },
+            Oci::RegistryError { envelope, .. } => match envelope.errors.first().map(|error| &error.code) {
+                Some(OciErrorCode::Unauthorized | OciErrorCode::Denied) => denied(),
+                Some(OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound) => {
+                    Self::NotFound
+                }
+                Some(OciErrorCode::Toomanyrequests) => Self::Away("it limits our requests".into()),
+                _ => Self::Unusable(truncated(&envelope.to_string(), 500).into()),
+            },
+            Oci::DigestError(digest) => Self::Mismatch(digest.to_string()),
+            _ => Self::Unusable(truncated(&error.to_string(), 500).into()),
+        }
+    }
+}
+
+/// The outer layers of an HTTP error say only that there was one.
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}

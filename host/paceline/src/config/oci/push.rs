@@ -1,0 +1,70 @@
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use oci_client::annotations::{
+    ORG_OPENCONTAINERS_IMAGE_DESCRIPTION, ORG_OPENCONTAINERS_IMAGE_TITLE, ORG_OPENCONTAINERS_IMAGE_VERSION,
+};
+use oci_client::client::{Config, ImageLayer};
+use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest};
+use oci_client::{Reference, RegistryOperation};
+use serde_json::json;
+
+use super::registry::{self, Registry, block_on, within};
+use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of};
+use crate::policy::{Info, Policy, Slot};
+
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Publishes `policy` under the tag in `text`, and returns the reference that pins it. It blocks.
+pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, RegistryError> {
+    let reference = registry::parse(text)?;
+    if reference.digest().is_some() {
+        return Err(RegistryError::Unusable("a push takes a tag, and prints the digest".into()));
+    }
+    let layer = ImageLayer::new(policy.bytes().to_vec(), LAYER_MEDIA_TYPE.into(), None);
+    let config = json!({
+        "created": jiff::Timestamp::now(),
+        "architecture": "wasm",
+        "os": "wasip2",
+        "layerDigests": [policy.digest()],
+        "component": { "exports": exports(info), "imports": info.imports },
+    });
+    let config = Config::new(config.to_string(), CONFIG_MEDIA_TYPE.into(), None);
+    let annotations = BTreeMap::from([
+        (ORG_OPENCONTAINERS_IMAGE_TITLE.to_owned(), info.name.clone()),
+        (ORG_OPENCONTAINERS_IMAGE_VERSION.to_owned(), info.version.clone()),
+        (ORG_OPENCONTAINERS_IMAGE_DESCRIPTION.to_owned(), info.description.clone()),
+    ]);
+    let mut manifest = OciImageManifest::build(std::slice::from_ref(&layer), &config, Some(annotations));
+    manifest.media_type = Some(OCI_IMAGE_MEDIA_TYPE.into());
+    // Sent as these very bytes, so that their digest is known without trusting the registry for it.
+    let manifest = serde_json::to_vec(&manifest).expect("a manifest is JSON");
+    let digest = digest_of(&manifest);
+
+    let registry = Registry::of(&reference)?;
+    let upload = upload(&registry, &reference, [layer.data.into(), config.data.into()], manifest);
+    block_on(within(PATIENCE, async { upload.await.map_err(|error| registry.error(error)) }))?;
+    Ok(format!("oci://{reference}@{digest}"))
+}
+
+/// Those that paceline calls.
+fn exports(info: &Info) -> Vec<String> {
+    // A quota's policy is a `limit`.
+    let slots = info.slots.iter().filter(|slot| **slot != Slot::Quota).map(|slot| slot.as_str());
+    slots.chain(["setup"]).map(|name| format!("paceline:policy/{name}@1.0.0")).collect()
+}
+
+async fn upload(
+    Registry { client, auth, .. }: &Registry,
+    reference: &Reference,
+    blobs: [Vec<u8>; 2],
+    manifest: Vec<u8>,
+) -> oci_client::errors::Result<()> {
+    client.auth(reference, auth, RegistryOperation::Push).await?;
+    for blob in blobs {
+        let digest = digest_of(&blob);
+        client.push_blob(reference, blob, &digest).await?;
+    }
+    let media_type = OCI_IMAGE_MEDIA_TYPE.parse().expect("a media type is a header value");
+    client.push_manifest_raw(reference, manifest, media_type).await.map(drop)
+}

@@ -1,0 +1,102 @@
+//! Where the policies that a file names come from.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::policy::Policy;
+
+/// What the text of a `policy` key is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Standard,
+    File,
+    Registry,
+    OtherUrl,
+}
+
+impl Kind {
+    pub fn of(name: &str) -> Self {
+        if name.starts_with("oci://") {
+            Self::Registry
+        } else if name.contains("://") {
+            Self::OtherUrl
+        } else if name.contains(['/', '\\']) || name.ends_with(".wasm") {
+            Self::File
+        } else {
+            Self::Standard
+        }
+    }
+}
+
+/// Where a policy file's `.wasm` paths lead.
+pub(super) enum Files {
+    /// To the disk, from this folder.
+    In(PathBuf),
+    /// To files that came with the text.
+    Given(BTreeMap<String, Vec<u8>>),
+}
+
+/// Why a named policy could not be had.
+pub(super) struct Unavailable {
+    pub problem: String,
+    pub temporary: bool,
+}
+
+impl Unavailable {
+    fn lasting(problem: impl ToString) -> Self {
+        Self { problem: problem.to_string(), temporary: false }
+    }
+}
+
+impl Files {
+    /// The file on disk that `name` stands for, if it stands for one.
+    pub fn path_of(&self, name: &str) -> Option<PathBuf> {
+        match self {
+            Self::In(folder) if Kind::of(name) == Kind::File => Some(joined(folder, name)),
+            _ => None,
+        }
+    }
+
+    /// Gets the bytes of the policy `name`, and compiles nothing.
+    pub fn fetch(&self, name: &str) -> Result<Policy, Unavailable> {
+        let policy = match (Kind::of(name), self) {
+            (Kind::Standard, _) => return Policy::standard(name).map_err(Unavailable::lasting),
+            (Kind::Registry, _) => return pull(name),
+            (Kind::OtherUrl, _) => {
+                let valid = "a policy is a standard name, a path to a .wasm file, or oci://REGISTRY/NAME:TAG";
+                return Err(Unavailable::lasting(valid));
+            }
+            (Kind::File, Self::In(folder)) => Policy::from_file(joined(folder, name)),
+            (Kind::File, Self::Given(files)) => Policy::from_bytes(given(files, name)?),
+        };
+        Ok(policy.map_err(Unavailable::lasting)?.with_origin(name))
+    }
+}
+
+fn joined(folder: &Path, name: &str) -> PathBuf {
+    folder.join(name).components().collect()
+}
+
+fn given<'a>(files: &'a BTreeMap<String, Vec<u8>>, name: &str) -> Result<&'a [u8], Unavailable> {
+    let bare = name.trim_start_matches("./");
+    let found = files.get(name).or_else(|| files.get(bare)).or_else(|| files.get(&format!("./{bare}")));
+    found.map(Vec::as_slice).ok_or_else(|| {
+        let names = files.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let known = if names.is_empty() { "none" } else { &names };
+        Unavailable::lasting(format!("{name} is not among the files that came with this one: {known}"))
+    })
+}
+
+#[cfg(feature = "oci")]
+fn pull(name: &str) -> Result<Policy, Unavailable> {
+    let bytes = super::oci::pull(name).map_err(|error| Unavailable {
+        problem: format!("{name}: {error}"),
+        temporary: error.is_temporary(),
+    })?;
+    Ok(Policy::from_bytes(bytes).map_err(Unavailable::lasting)?.with_origin(name))
+}
+
+#[cfg(not(feature = "oci"))]
+fn pull(_: &str) -> Result<Policy, Unavailable> {
+    Err(Unavailable::lasting("a policy from a registry needs paceline's cargo feature `oci`"))
+}

@@ -1,0 +1,53 @@
+use std::fmt;
+use std::time::Duration;
+
+use serde::de::{Error, Visitor};
+use serde::{Deserialize, Deserializer};
+
+/// A duration as people write it: `250ms`, `5.25s`, `1h30m`, `7d`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span(pub Duration);
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        span.0
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        input.deserialize_any(SpanVisitor)
+    }
+}
+
+struct SpanVisitor;
+
+impl Visitor<'_> for SpanVisitor {
+    type Value = Span;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(r#"a duration such as "250ms", "5s" or "1h30m""#)
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Span, E> {
+        humantime::parse_duration(text).map(Span).map_err(|error| {
+            E::custom(format!(r#"{text:?} is not a duration such as "250ms", "5s" or "1h30m": {error}"#))
+        })
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Span, E> {
+        Err(needs_unit(number))
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<Span, E> {
+        Err(needs_unit(number))
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Span, E> {
+        Err(needs_unit(number))
+    }
+}
+
+fn needs_unit<E: Error>(number: impl fmt::Display) -> E {
+    E::custom(format!(r#"a duration needs a unit and quotes, such as "{number}s" or "{number}ms""#))
+}

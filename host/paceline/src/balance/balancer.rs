@@ -1,0 +1,265 @@
+//! A pool's logic, with no lock, no I/O and no clock.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::availability::Availability;
+use super::change::{Change, Setup};
+use super::latency::Latency;
+use super::roster::Entry;
+use super::seats::{Seat, SeatId, Seats};
+use super::shadow::Shadow;
+use super::status::{Counts, MemberStatus, PolicyStatus, PoolStatus};
+use super::{Call, Member, PickError};
+use crate::model::{Instant, Outcome, Printable};
+use crate::policy::{Guest, PolicyError, PoolView};
+
+/// A call in flight. Give it back to the balancer that issued it; updates and swaps do not spoil it.
+#[derive(Debug)]
+#[must_use = "the call counts as in flight until it is finished"]
+pub struct Ticket {
+    seat: SeatId,
+    pub(super) entry: Arc<Entry>,
+    pub(super) started: Instant,
+}
+
+impl Ticket {
+    /// Where the call goes.
+    pub fn member(&self) -> &Member {
+        &self.entry.member
+    }
+}
+
+/// Picks members and learns from how their calls end. It sets no timers: time is passed in.
+pub struct Balancer {
+    pub(super) name: SmolStr,
+    pub(super) setup: Arc<Setup>,
+    pub(super) counts: Counts,
+    guest: Guest,
+    shadow: Option<Shadow>,
+    seats: Seats,
+    availability: Availability,
+    /// Between picks, `loads` mirrors the listed seats and `excluded` is what `availability` found.
+    view: PoolView,
+    /// Room for the exclusions of one pick.
+    scratch: Vec<u32>,
+    /// Of every member's successful calls.
+    latency: Latency,
+    in_flight: u32,
+    /// The member that the native fallback chose last.
+    fallback: u32,
+    /// The latest instant seen. Threads read the clock before they take the lock, so they come out of order.
+    now: Instant,
+}
+
+impl Balancer {
+    pub(super) fn start(name: SmolStr, now: Instant, setup: Setup) -> Result<Self, PolicyError> {
+        let guest = setup.start(&setup.policy)?;
+        let shadow = setup.start_shadow();
+        let setup = Arc::new(setup);
+        let mut balancer = Self {
+            name,
+            setup: Arc::clone(&setup),
+            counts: Counts::default(),
+            guest,
+            shadow: None,
+            seats: Seats::default(),
+            availability: Availability::default(),
+            view: PoolView::default(),
+            scratch: Vec::new(),
+            latency: Latency::default(),
+            in_flight: 0,
+            fallback: 0,
+            now,
+        };
+        balancer.commit(now, Change { setup, guest: None, shadow });
+        Ok(balancer)
+    }
+
+    /// Cuts over. Returns what was replaced, which takes long enough to free that a lock should not wait.
+    pub(super) fn commit(&mut self, now: Instant, change: Change) -> impl Sized + use<> {
+        self.now = self.now.max(now);
+        let old_setup = mem::replace(&mut self.setup, change.setup);
+        let old_guest = change.guest.map(|mut guest| {
+            guest.inherit(&mut self.guest);
+            mem::replace(&mut self.guest, guest)
+        });
+        let mut old_shadow = self.shadow.take();
+        self.shadow = self.setup.shadow.as_ref().and_then(|policy| match change.shadow {
+            Some(started) => Some(Shadow::new(policy, started, old_shadow.as_mut())),
+            None => old_shadow.take(),
+        });
+        self.seats.reseat(self.now, &self.setup.roster);
+        self.view.loads = self.seats.listed().map(Seat::load).collect();
+        self.review();
+        (old_setup, old_guest, old_shadow)
+    }
+
+    fn review(&mut self) {
+        let found = Availability::review(self.now, &self.setup.health, &mut self.seats, &mut self.view.excluded);
+        if found.panic && !self.availability.panic {
+            tracing::warn!(pool = %Printable(&self.name), "too few members are healthy; using the ejected ones too");
+        }
+        self.availability = found;
+    }
+
+    fn advance(&mut self, now: Instant) {
+        self.now = self.now.max(now);
+        if self.availability.expires.is_some_and(|expires| expires <= self.now) {
+            self.review();
+        }
+    }
+
+    /// Chooses a member that `call` has not tried, and counts the call as in flight.
+    pub fn pick(&mut self, now: Instant, call: &mut Call<'_>) -> Result<Ticket, PickError> {
+        self.advance(now);
+        let index = self.choose(call).inspect_err(|_| self.counts.unserved += 1)? as usize;
+        self.counts.picks += 1;
+        self.in_flight += 1;
+        let id = self.seats.ids()[index];
+        let seat = &mut self.seats[id];
+        seat.picks += 1;
+        seat.in_flight += 1;
+        self.view.loads[index].in_flight = seat.in_flight;
+        if self.availability.any_warming()
+            && let Some(warmth) = seat.standing.warmth(self.now, &self.setup.health)
+        {
+            seat.rests_until_pick = self.counts.picks + self.availability.rest(seat.member().weight, warmth);
+        }
+        call.tried.add(&seat.member().name);
+        Ok(Ticket { seat: id, entry: Arc::clone(&seat.entry), started: self.now })
+    }
+
+    fn choose(&mut self, call: &Call<'_>) -> Result<u32, PickError> {
+        let bytes = call.hash_key.map_or(0, <[u8]>::len);
+        if bytes > Call::MAX_KEY_BYTES {
+            return Err(PickError::KeyTooLong { bytes, limit: Call::MAX_KEY_BYTES });
+        }
+        if self.availability.usable == 0 {
+            return Err(if self.seats.ids().is_empty() { PickError::Empty } else { PickError::Unavailable });
+        }
+        let affinity = call.affinity.and_then(|token| self.setup.roster.index_of_token(token));
+        if call.tried.is_empty() && !self.availability.any_warming() {
+            return self.ask(call.hash_key, affinity);
+        }
+        self.exclude_for(call, affinity)?;
+        mem::swap(&mut self.view.excluded, &mut self.scratch);
+        let chosen = self.ask(call.hash_key, affinity);
+        mem::swap(&mut self.view.excluded, &mut self.scratch);
+        chosen
+    }
+
+    /// Fills `scratch` with the members that this call may not have.
+    fn exclude_for(&mut self, call: &Call<'_>, affinity: Option<u32>) -> Result<(), PickError> {
+        // A rest gives way to a session that is already on the member, and to a call with nowhere else to go.
+        for heed_rests in [true, false] {
+            self.scratch.clone_from(&self.view.excluded);
+            self.scratch.extend(call.tried.iter().filter_map(|name| self.setup.roster.index_of_name(name)));
+            if heed_rests {
+                let resting = self.availability.resting(&self.seats, self.counts.picks);
+                self.scratch.extend(resting.filter(|&index| Some(index) != affinity));
+            }
+            self.scratch.sort_unstable();
+            self.scratch.dedup();
+            if self.scratch.len() < self.seats.ids().len() {
+                return Ok(());
+            }
+        }
+        Err(PickError::Exhausted)
+    }
+
+    /// At least one member must be left to choose.
+    fn ask(&mut self, hash_key: Option<&[u8]>, affinity: Option<u32>) -> Result<u32, PickError> {
+        let answer = self.guest.pick(self.now, hash_key, affinity, &mut self.view);
+        let chosen = answer.unwrap_or_else(|_| self.next_in_turn());
+        if let Some(shadow) = &mut self.shadow {
+            shadow.compare(self.now, hash_key, affinity, &mut self.view, chosen);
+        }
+        chosen.ok_or(PickError::Declined)
+    }
+
+    fn next_in_turn(&mut self) -> Option<u32> {
+        let count = self.view.loads.len() as u32;
+        let mut turns = (1..=count).map(|step| (self.fallback + step) % count);
+        self.fallback = turns.find(|index| self.view.excluded.binary_search(index).is_err())?;
+        Some(self.fallback)
+    }
+
+    /// Ends a call whose answer came after `took`. With no outcome, the caller gave up on it.
+    pub(super) fn end(&mut self, now: Instant, ticket: &Ticket, outcome: Option<Outcome>, took: Duration) {
+        self.advance(now);
+        self.in_flight -= 1;
+        self.seats[ticket.seat].in_flight -= 1;
+        self.record_latency(ticket.seat, outcome, took);
+        self.record_health(ticket.seat, outcome);
+        let seat = &self.seats[ticket.seat];
+        match seat.index {
+            Some(index) => self.view.loads[index as usize] = seat.load(),
+            None => self.seats.free_if_drained(ticket.seat),
+        }
+    }
+
+    fn record_latency(&mut self, id: SeatId, outcome: Option<Outcome>, took: Duration) {
+        let latency = &mut self.seats[id].latency;
+        match outcome {
+            Some(Outcome::Succeeded | Outcome::Waiting | Outcome::Terminal) => {
+                latency.observe(self.now, took);
+                self.latency.observe(self.now, took);
+            }
+            Some(Outcome::Failed | Outcome::Throttled) => {
+                let busy = self.in_flight.div_ceil(self.availability.usable.max(1) as u32);
+                latency.observe(self.now, took.max(self.latency.penalty(busy)));
+            }
+            Some(Outcome::Deferred) | None => latency.observe_at_least(self.now, took),
+        }
+    }
+
+    fn record_health(&mut self, id: SeatId, outcome: Option<Outcome>) {
+        let seat = &mut self.seats[id];
+        match outcome {
+            Some(Outcome::Succeeded | Outcome::Waiting | Outcome::Terminal) => seat.standing.succeed(self.now),
+            Some(Outcome::Failed) => {
+                seat.failed_calls += 1;
+                if seat.standing.fail(&self.setup.health) && seat.is_up() && self.availability.may_eject {
+                    self.eject(id);
+                }
+            }
+            Some(Outcome::Throttled | Outcome::Deferred) | None => {}
+        }
+    }
+
+    fn eject(&mut self, id: SeatId) {
+        let seat = &mut self.seats[id];
+        let length = seat.standing.eject(self.now, &self.setup.health);
+        seat.ejections += 1;
+        self.counts.ejections += 1;
+        let (pool, member) = (Printable(&self.name), Printable(seat.member().name()));
+        tracing::warn!(%pool, %member, "ejected for {}", humantime::format_duration(length));
+        self.review();
+    }
+
+    /// The policy, the members and the counts.
+    pub fn status(&mut self, now: Instant) -> PoolStatus {
+        self.advance(now);
+        let seats = self.seats.listed().chain(self.seats.removed());
+        PoolStatus {
+            name: self.name.to_string(),
+            policy: PolicyStatus::new(&self.setup.policy, Some(&self.guest)),
+            shadow: self.shadow.as_ref().map(Shadow::status),
+            members: seats.map(|seat| MemberStatus::new(self.now, seat, &self.setup.health)).collect(),
+            usable: self.availability.usable,
+            panic: self.availability.panic,
+            in_flight: self.in_flight,
+            picks: self.counts.picks,
+            unserved: self.counts.unserved,
+            ejections: self.counts.ejections,
+            changes: self.counts.changes,
+            refused_changes: self.counts.refused_changes,
+            members_error: self.counts.members_error.clone(),
+            settings_error: self.counts.settings_error.clone(),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Member;
+use super::balancer::Ticket;
+use super::pool::Shared;
+use crate::model::Outcome;
+
+/// A call to one member, which is in flight until this is dropped.
+///
+/// Say how it went with [`finish`](Self::finish) or [`report`](Self::report):
+///
+/// | outcome | health | latency |
+/// | --- | --- | --- |
+/// | `Succeeded`, `Waiting`, `Terminal` | ends a run of failures | as measured |
+/// | `Failed` | counts toward ejection | slow, however fast it was |
+/// | `Throttled` | unchanged | slow, however fast it was |
+/// | none, or `Deferred` | unchanged | at least the time that has passed |
+#[must_use = "dropping a pick ends its call"]
+pub struct Pick {
+    pub(super) pool: Arc<Shared>,
+    pub(super) ticket: Ticket,
+    outcome: Option<Outcome>,
+    answered_after: Option<Duration>,
+}
+
+impl Pick {
+    pub(super) fn new(pool: Arc<Shared>, ticket: Ticket) -> Self {
+        Self { pool, ticket, outcome: None, answered_after: None }
+    }
+
+    /// Where the call goes.
+    pub fn member(&self) -> &Member {
+        self.ticket.member()
+    }
+
+    /// Text for a cookie that asks for this member again, through [`Call::affinity`](super::Call::affinity).
+    /// It reveals nothing about the member.
+    pub fn affinity_token(&self) -> &str {
+        &self.ticket.entry.token
+    }
+
+    /// Ends the call.
+    pub fn finish(mut self, outcome: Outcome) {
+        self.outcome = Some(outcome);
+    }
+
+    /// Says how the call went, and keeps it in flight, as while a response streams. The first report sets
+    /// the latency, and the last one the outcome.
+    pub fn report(&mut self, outcome: Outcome) {
+        self.outcome = Some(outcome);
+        self.answered_after.get_or_insert_with(|| self.pool.clock.now() - self.ticket.started);
+    }
+}
+
+impl Drop for Pick {
+    fn drop(&mut self) {
+        let now = self.pool.clock.now();
+        let took = self.answered_after.unwrap_or_else(|| now - self.ticket.started);
+        self.pool.balancer.lock().end(now, &self.ticket, self.outcome, took);
+    }
+}
+
+impl fmt::Debug for Pick {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("Pick").field("member", self.member()).finish_non_exhaustive()
+    }
+}

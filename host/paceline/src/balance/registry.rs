@@ -1,0 +1,21 @@
+//! The pools of this process, for the admin endpoint.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::pool::Shared;
+
+static POOLS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+pub(super) fn register(pool: &Arc<Shared>) {
+    let mut pools = POOLS.lock();
+    pools.retain(|pool| pool.strong_count() > 0);
+    pools.push(Arc::downgrade(pool));
+}
+
+/// Every pool that is still in use, oldest first.
+#[cfg(feature = "admin")]
+pub(crate) fn pools() -> Vec<super::Pool> {
+    POOLS.lock().iter().filter_map(Weak::upgrade).map(|shared| super::Pool { shared, watcher: None }).collect()
+}

@@ -99,7 +99,8 @@ impl Balancer {
     }
 
     fn review(&mut self) {
-        let found = Availability::review(self.now, &self.setup.health, &mut self.seats, &mut self.view.excluded);
+        let found =
+            Availability::review(self.now, &self.setup.health, &mut self.seats, &mut self.view.excluded);
         if found.panic && !self.availability.panic {
             tracing::warn!(pool = %Printable(&self.name), "too few members are healthy; using the ejected ones too");
         }
@@ -220,7 +221,9 @@ impl Balancer {
     fn record_health(&mut self, id: SeatId, outcome: Option<Outcome>) {
         let seat = &mut self.seats[id];
         match outcome {
-            Some(Outcome::Succeeded | Outcome::Waiting | Outcome::Terminal) => seat.standing.succeed(self.now),
+            Some(Outcome::Succeeded | Outcome::Waiting | Outcome::Terminal) => {
+                seat.standing.succeed(self.now)
+            }
             Some(Outcome::Failed) => {
                 seat.failed_calls += 1;
                 if seat.standing.fail(&self.setup.health) && seat.is_up() && self.availability.may_eject {

@@ -97,12 +97,15 @@ impl PoolBuilder {
         let signer = match &self.secret {
             None => Signer::with_random_secret(&self.name),
             Some(secret) if secret.len() >= MIN_SECRET_BYTES => Signer::new(&self.name, secret),
-            Some(secret) => return Err(SetupError::ShortSecret { bytes: secret.len(), least: MIN_SECRET_BYTES }),
+            Some(secret) => {
+                return Err(SetupError::ShortSecret { bytes: secret.len(), least: MIN_SECRET_BYTES });
+            }
         };
         let setup = Setup::new(Arc::new(Roster::new(self.members, &signer)?), &self.config, &Host::live());
         let clock = Clock::start();
         let balancer = Mutex::new(Balancer::start(self.name.as_str().into(), clock.now(), setup)?);
-        let shared = Arc::new(Shared { name: self.name.into(), clock, signer, balancer, changing: Mutex::new(()) });
+        let shared =
+            Arc::new(Shared { name: self.name.into(), clock, signer, balancer, changing: Mutex::new(()) });
         registry::register(&shared);
         Ok(shared)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use crate::model::Printable;
+use crate::config::Span;
 
 /// When a pool stops sending calls to a member, and how it takes the member back.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -81,9 +81,5 @@ fn share<'de, D: Deserializer<'de>>(input: D) -> Result<f64, D::Error> {
 }
 
 fn duration<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
-    let text = String::deserialize(input)?;
-    humantime::parse_duration(&text).map_err(|error| {
-        let text = Printable(&text);
-        D::Error::custom(format!("\"{text}\" is not a duration such as \"250ms\" or \"1h30m\": {error}"))
-    })
+    Span::deserialize(input).map(Duration::from)
 }

@@ -76,7 +76,10 @@ impl Member {
 
     /// Replaces the labels that the policy sees, such as `zone`.
     #[must_use]
-    pub fn with_labels(mut self, labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> Self {
+    pub fn with_labels(
+        mut self,
+        labels: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> Self {
         self.labels = labels.into_iter().collect();
         self
     }

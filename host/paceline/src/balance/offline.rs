@@ -18,7 +18,11 @@ impl Balancer {
     }
 
     /// Replaces the members, or changes nothing.
-    pub fn update(&mut self, now: Instant, members: impl IntoIterator<Item = Member>) -> Result<(), UpdateError> {
+    pub fn update(
+        &mut self,
+        now: Instant,
+        members: impl IntoIterator<Item = Member>,
+    ) -> Result<(), UpdateError> {
         let roster = Roster::new(members, &Signer::new(&self.name, &[]))?;
         let change = Change::prepare(&self.setup, self.setup.with_roster(Arc::new(roster)))?;
         self.commit(now, change);

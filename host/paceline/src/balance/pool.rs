@@ -139,7 +139,11 @@ impl Shared {
         })
     }
 
-    fn change<E: Display>(&self, part: Part, prepare: impl FnOnce(&Setup) -> Result<Change, E>) -> Result<(), E> {
+    fn change<E: Display>(
+        &self,
+        part: Part,
+        prepare: impl FnOnce(&Setup) -> Result<Change, E>,
+    ) -> Result<(), E> {
         let _turn = self.changing.lock();
         let change = prepare(&self.setup()).inspect_err(|error| self.refuse(part, error))?;
         let pool = Printable(&self.name);

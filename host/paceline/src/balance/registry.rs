@@ -17,5 +17,10 @@ pub(super) fn register(pool: &Arc<Shared>) {
 /// Every pool that is still in use, oldest first.
 #[cfg(feature = "admin")]
 pub(crate) fn pools() -> Vec<super::Pool> {
-    POOLS.lock().iter().filter_map(Weak::upgrade).map(|shared| super::Pool { shared, watcher: None }).collect()
+    POOLS
+        .lock()
+        .iter()
+        .filter_map(Weak::upgrade)
+        .map(|shared| super::Pool { shared, watcher: None })
+        .collect()
 }

@@ -35,7 +35,11 @@ impl Roster {
                 return Err(UpdateError::TooMany { limit: MAX_MEMBERS });
             }
             if let Some(problem) = problem_with(&member) {
-                return Err(UpdateError::Invalid { index, name: truncated(&member.name, 60).into(), problem });
+                return Err(UpdateError::Invalid {
+                    index,
+                    name: truncated(&member.name, 60).into(),
+                    problem,
+                });
             }
             if roster.by_name.insert(member.name.clone(), index as u32).is_some() {
                 return Err(UpdateError::Duplicate { name: member.name.into() });

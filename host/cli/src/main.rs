@@ -15,9 +15,10 @@ use std::process::ExitCode;
 use clap::Parser;
 use paceline::internals::Printable;
 use tracing_subscriber::EnvFilter;
-use tracing_subscriber::filter::LevelFilter;
 
 const BAD_INPUT: u8 = 2;
+/// Every run is shown. kube logs each failed retry, where paceline logs each problem once.
+const LOG_FILTER: &str = "info,paceline::runs=debug,kube_client=off,kube_runtime=error";
 
 /// Reconcile loops paced by sandboxed WebAssembly policies.
 ///
@@ -47,7 +48,7 @@ enum Command {
 fn main() -> ExitCode {
     let command = Command::parse();
     tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy())
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| LOG_FILTER.into()))
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)

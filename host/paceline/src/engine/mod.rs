@@ -1,1 +1,154 @@
-//! The engine module.
+//! The queue joined to its policies. It has no I/O and no clock, so the live driver and the simulator run
+//! the same code.
+
+mod chores;
+mod fallback;
+mod history;
+mod holds;
+mod panel;
+mod report;
+mod shadow;
+mod snapshot;
+mod state;
+mod swap;
+mod tallies;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::config::Config;
+use crate::model::{Event, EventError, Instant};
+use crate::policy::{Host, PolicyError};
+use crate::queue::{Ending, Grouping, KeyCounts, Queue, Started};
+use chores::Chore;
+use history::History;
+pub use history::busiest;
+pub use holds::{Glob, HoldError, KeyFilter};
+use panel::Panel;
+pub use report::DryRunner;
+pub use snapshot::{Restoring, Saving};
+pub use state::{State, StateError};
+pub use swap::Prepared;
+pub use tallies::{Histogram, Tallies};
+
+/// One controller's keys and policies.
+///
+/// After any call that takes `&mut self`, call [`poll_start`](Self::poll_start) for each free worker, and
+/// [`handle_timeout`](Self::handle_timeout) for as long as [`poll_timeout`](Self::poll_timeout) has come.
+/// `now` must never go back.
+pub struct Engine {
+    queue: Queue,
+    panel: Panel,
+    config: Arc<Config>,
+    chores: VecDeque<Chore>,
+    history: History,
+    tallies: Tallies,
+}
+
+impl Engine {
+    /// Starts the policies, which is slow.
+    pub fn new(config: &Config, host: &Host) -> Result<Self, PolicyError> {
+        Ok(Self {
+            queue: Queue::new(config.max_delay, config.max_keys),
+            panel: Prepared::new(config, host, None, &[])?.into_panel(),
+            config: Arc::new(config.clone()),
+            chores: VecDeque::new(),
+            history: History::default(),
+            tallies: Tallies::default(),
+        })
+    }
+
+    /// The settings in force.
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    /// Takes in an event, unless its key belongs to another shard.
+    pub fn handle_event(&mut self, now: Instant, event: Event) -> Result<(), EventError> {
+        if !self.panel.holds.owns(&event.key) {
+            return Ok(());
+        }
+        self.queue.handle_event(now, event, &mut self.panel)?;
+        self.tallies.events += 1;
+        Ok(())
+    }
+
+    /// The quick way in for a repeat that adds nothing. If it says false, call `handle_event`.
+    pub(crate) fn absorb(&mut self, event: &Event) -> bool {
+        let absorbed = self.queue.absorbs(event);
+        self.tallies.events += u64::from(absorbed);
+        absorbed
+    }
+
+    /// When `handle_timeout` next has something to do.
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        if !self.chores.is_empty() {
+            return Some(Instant::MIN);
+        }
+        self.queue.poll_timeout().into_iter().chain(self.panel.next_sweep()).min()
+    }
+
+    /// Does a batch each of the timers that are due and of the work in the background.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.do_chores(now);
+        self.queue.handle_timeout(now);
+        self.panel.sweep(now);
+    }
+
+    /// Only the timers, for a worker that is on its way to a start.
+    pub(crate) fn fire_timers(&mut self, now: Instant) {
+        if self.queue.poll_timeout().is_some_and(|at| at <= now) {
+            self.queue.handle_timeout(now);
+        }
+    }
+
+    /// Whether `poll_start` has a key to ask about.
+    pub(crate) fn has_candidate(&self) -> bool {
+        self.queue.has_candidate()
+    }
+
+    /// Starts the next run that `limit` allows. Call it only when a worker is free.
+    pub fn poll_start(&mut self, now: Instant) -> Option<Started> {
+        let started = self.queue.poll_start(now, &mut self.panel)?;
+        self.tallies.count_start(&started);
+        Some(started)
+    }
+
+    /// Ends a run, and gives the time of the timer that it set.
+    pub fn handle_finish(&mut self, now: Instant, started: Started, ending: &Ending) -> Option<Instant> {
+        self.tallies.count_finish(now - started.at, ending);
+        self.history.record(now, &started, ending);
+        self.queue.handle_finish(now, started, ending, &mut self.panel)
+    }
+
+    /// Ends a run that was cancelled, as if it had not started.
+    pub(crate) fn handle_abort(&mut self, now: Instant, started: Started) {
+        self.queue.handle_abort(now, started);
+    }
+
+    /// A deferred key's quotas have admitted it.
+    pub fn resume(&mut self, now: Instant, key: &str) {
+        if let Some(id) = self.queue.find(key) {
+            self.queue.handle_grant(now, id);
+        }
+    }
+
+    /// How many keys are in each state.
+    pub fn counts(&self) -> KeyCounts {
+        self.queue.counts()
+    }
+
+    /// Whether every key has succeeded or given up.
+    pub(crate) fn is_settled(&self) -> bool {
+        let keys = self.counts();
+        keys.running + keys.pending + keys.backing_off == 0 && self.chores.is_empty()
+    }
+
+    pub(crate) fn group_by(&mut self, grouping: Grouping) {
+        self.queue.group_by(grouping);
+    }
+
+    pub(crate) fn tallies(&mut self) -> &mut Tallies {
+        &mut self.tallies
+    }
+}

@@ -13,5 +13,5 @@ pub use outcome::Outcome;
 pub use question::{
     About, Admission, Arrival, FinishedRun, Pause, Plan, Priority, Scope, Start, Timer, Urgency,
 };
-pub use text::{Printable, truncated};
+pub use text::{Printable, Rounded, truncated};
 pub use time::{Clock, Instant, nanos};

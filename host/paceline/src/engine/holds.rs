@@ -1,0 +1,153 @@
+//! Keys that may not start, whatever `limit` says: those that an operator holds, and another shard's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use globset::{GlobBuilder, GlobMatcher};
+use serde::{Deserialize, Serialize};
+
+use super::Engine;
+use crate::model::{Event, Instant, Printable};
+
+const MOST_RULES: usize = 256;
+
+/// Says which keys something is about.
+pub type KeyFilter = Arc<dyn Fn(&str) -> bool + Send + Sync>;
+
+/// Why a hold or a release was refused.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum HoldError {
+    /// Put a backslash before a `[`, `{`, `*` or `?` that is part of a key.
+    #[error("\"{}\" is no glob: {reason}", Printable(glob))]
+    #[non_exhaustive]
+    BadGlob {
+        /// What was given.
+        glob: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// Release some, or use a wider glob.
+    #[error("there are already {MOST_RULES} holds and exceptions to them; release some first")]
+    TooMany,
+}
+
+/// A pattern for keys, in which `*` crosses `/`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Glob(GlobMatcher);
+
+impl Glob {
+    /// Compiles `pattern`.
+    pub fn new(pattern: &str) -> Result<Self, HoldError> {
+        let refuse =
+            |reason| HoldError::BadGlob { glob: crate::model::truncated(pattern, 200).into(), reason };
+        if pattern.len() > 2 * Event::MAX_KEY_BYTES {
+            return Err(refuse(format!("it is longer than {} bytes", 2 * Event::MAX_KEY_BYTES)));
+        }
+        let glob = GlobBuilder::new(pattern).backslash_escape(true).build();
+        let glob = glob.map_err(|error| refuse(error.kind().to_string()))?;
+        // Only a set reports a pattern that is too intricate; a single matcher panics.
+        globset::GlobSet::new([&glob]).map_err(|error| refuse(error.kind().to_string()))?;
+        Ok(Self(glob.compile_matcher()))
+    }
+
+    /// Whether it matches all of `key`.
+    pub fn matches(&self, key: &str) -> bool {
+        self.0.is_match(key)
+    }
+
+    /// The pattern as it was given.
+    pub fn as_str(&self) -> &str {
+        self.0.glob().glob()
+    }
+}
+
+impl TryFrom<String> for Glob {
+    type Error = HoldError;
+
+    fn try_from(pattern: String) -> Result<Self, HoldError> {
+        Self::new(&pattern)
+    }
+}
+
+impl From<Glob> for String {
+    fn from(glob: Glob) -> Self {
+        glob.as_str().into()
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Rule {
+    pub glob: Glob,
+    pub until: Instant,
+    /// A release of some of the keys that older rules hold.
+    pub is_exception: bool,
+}
+
+#[derive(Default)]
+pub struct Holds {
+    /// The newest that matches decides.
+    pub rules: Vec<Rule>,
+    /// None owns every key.
+    pub owned: Option<KeyFilter>,
+}
+
+impl Holds {
+    pub fn owns(&self, key: &str) -> bool {
+        self.owned.as_ref().is_none_or(|owned| owned(key))
+    }
+
+    pub fn in_force(&self, now: Instant) -> impl DoubleEndedIterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.until > now)
+    }
+
+    pub fn holding(&self, now: Instant, key: &str) -> Option<&Rule> {
+        self.in_force(now).rfind(|rule| rule.glob.matches(key)).filter(|rule| !rule.is_exception)
+    }
+
+    pub fn held_until(&self, now: Instant, key: &str) -> Option<Instant> {
+        if self.owns(key) { self.holding(now, key).map(|rule| rule.until) } else { Some(Instant::MAX) }
+    }
+
+    pub fn add(&mut self, now: Instant, rule: Rule) -> Result<(), HoldError> {
+        self.remove(now, &rule.glob);
+        if self.rules.len() >= MOST_RULES {
+            return Err(HoldError::TooMany);
+        }
+        self.rules.push(rule);
+        Ok(())
+    }
+
+    pub fn lift(&mut self, now: Instant, glob: &Glob) {
+        self.remove(now, glob);
+        if let Some(until) = self.rules.iter().map(|rule| rule.until).max() {
+            self.rules.push(Rule { glob: glob.clone(), until, is_exception: true });
+        }
+    }
+
+    /// Drops the rules that have ended or that `glob` covers, and exceptions that are left with no hold.
+    fn remove(&mut self, now: Instant, glob: &Glob) {
+        let is_covered = |rule: &Rule| glob.as_str() == "*" || rule.glob.as_str() == glob.as_str();
+        self.rules.retain(|rule| rule.until > now && !is_covered(rule));
+        let first_hold = self.rules.iter().position(|rule| !rule.is_exception).unwrap_or(self.rules.len());
+        self.rules.drain(..first_hold);
+    }
+}
+
+impl Engine {
+    /// Starts none of the keys that match, new ones included, for `span`.
+    pub fn hold(&mut self, now: Instant, glob: Glob, span: Duration) -> Result<Instant, HoldError> {
+        let until = now + span.min(self.config.max_delay);
+        self.panel.holds.add(now, Rule { glob, until, is_exception: false })?;
+        // It may shorten an older hold.
+        self.queue.handle_new_limit();
+        Ok(until)
+    }
+
+    /// Drops the events of other keys from now on, and starts none of them. Gives the filter that it replaces.
+    pub(crate) fn assign(&mut self, owned: KeyFilter) -> Option<KeyFilter> {
+        self.queue.handle_new_limit();
+        self.panel.holds.owned.replace(owned)
+    }
+}

@@ -1,0 +1,148 @@
+//! Saved state and its bytes: a magic line, a version, a CRC-32 of the rest, and the rest in postcard.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::holds::Rule;
+use crate::model::Instant;
+use crate::policy::{SavedMemos, Slot};
+use crate::queue::SavedKey;
+
+const MAGIC: &[u8] = b"paceline state\n";
+/// Postcard names no fields, so any change to a type that `Contents` holds needs a new version, and a reader
+/// for the old one.
+const VERSION: u32 = 1;
+
+/// A controller's timers, counts, memos and holds, and each object's version.
+#[derive(Clone)]
+pub struct State {
+    pub(super) saved_at: Instant,
+    /// The wall clock at `saved_at`, as the start of a new timeline.
+    pub(super) wall: Instant,
+    pub(super) contents: Contents,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Contents {
+    /// The fingerprint of the policy that set the timers.
+    pub backoff: String,
+    pub keys: Vec<SavedKey>,
+    pub memos: Vec<(Slot, SavedMemos)>,
+    pub holds: Vec<Rule>,
+    pub quotas: Vec<u8>,
+}
+
+/// Why state could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StateError {
+    /// These bytes were never saved state. Check the path.
+    #[error("it is not paceline's saved state")]
+    Foreign,
+    /// It was cut short or altered. Start without it.
+    #[error("the saved state is damaged")]
+    Damaged,
+    /// Use the release that wrote it, or start without it.
+    #[error("the saved state has format {0}, and this release reads up to {VERSION}")]
+    Newer(u32),
+    /// Check the folder and its permissions.
+    #[error("cannot keep state in {}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The state file.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+}
+
+impl State {
+    /// Bytes that this release and every later one can read.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let body = encode(&(self.saved_at, self.wall, &self.contents));
+        [MAGIC, &VERSION.to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body].concat()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, StateError> {
+        let cut_short = if MAGIC.starts_with(bytes) { StateError::Damaged } else { StateError::Foreign };
+        let rest = bytes.strip_prefix(MAGIC).ok_or(cut_short)?;
+        let (version, rest) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
+        let (checksum, body) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
+        match u32::from_le_bytes(*version) {
+            version if version > VERSION => Err(StateError::Newer(version)),
+            VERSION if crc32fast::hash(body) == u32::from_le_bytes(*checksum) => {
+                let (saved_at, wall, contents) =
+                    postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;
+                Ok(Self { saved_at, wall, contents })
+            }
+            _ => Err(StateError::Damaged),
+        }
+    }
+
+    /// How many keys it holds.
+    pub fn len(&self) -> usize {
+        self.contents.keys.len()
+    }
+
+    /// Whether it holds no key.
+    pub fn is_empty(&self) -> bool {
+        self.contents.keys.is_empty()
+    }
+
+    /// Keeps only the keys that `keep` accepts, and their memos.
+    pub fn retain(&mut self, mut keep: impl FnMut(&str) -> bool) {
+        self.contents.keys.retain(|saved| keep(saved.key()));
+        for (_, memos) in &mut self.contents.memos {
+            memos.retain_keys(&mut keep);
+        }
+        self.contents.memos.retain(|(_, memos)| !memos.is_empty());
+    }
+
+    /// Leaves out the keys that are not failing, for a store with little room. They run when they are listed,
+    /// though an edit made meanwhile gets no priority, and a deletion made meanwhile gets no run.
+    #[must_use]
+    pub fn without_healthy_keys(mut self) -> Self {
+        self.contents.keys.retain(|saved| !saved.is_healthy());
+        self
+    }
+
+    /// Whether only the time of saving differs, so that there is no need to store it again.
+    pub fn same_as(&self, other: &Self) -> bool {
+        encode(&self.contents) == encode(&other.contents)
+    }
+
+    /// Where its timeline stands when the wall clock reads `wall`.
+    pub(crate) fn resumes_at(&self, wall: SystemTime) -> Instant {
+        self.saved_at + (Instant::from_wall(wall) - self.wall)
+    }
+
+    /// Moves its keys and holds to a timeline that reads `now` when the wall clock reads `wall`. Memos are
+    /// opaque, and stay; live timelines differ only by the skew of their clocks.
+    pub(crate) fn shift(&mut self, now: Instant, wall: SystemTime) {
+        let from = self.resumes_at(wall);
+        self.contents.keys.iter_mut().for_each(|saved| saved.shift(from, now));
+        self.contents.holds.iter_mut().for_each(|rule| rule.until = now + (rule.until - from));
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        self.contents.keys.iter().map(SavedKey::key)
+    }
+
+    pub(crate) fn quotas(&mut self) -> &mut Vec<u8> {
+        &mut self.contents.quotas
+    }
+}
+
+impl std::fmt::Debug for State {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("State").field("keys", &self.len()).finish_non_exhaustive()
+    }
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("every sequence in the state knows its length")
+}

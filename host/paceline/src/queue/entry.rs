@@ -1,0 +1,261 @@
+//! All that is known about one key. There may be millions, so every byte counts.
+
+use std::time::Duration;
+
+use arcstr::ArcStr;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::list::{Linked, Links};
+use super::table::{Id, Named};
+use crate::model::{About, Cause, Instant, Labels, Outcome, Priority, Urgency};
+
+pub struct Entry {
+    pub key: SmolStr,
+    pub group: Id,
+    pub place: Place,
+    /// For its group's line, or for the list of paused keys: `place` says which.
+    pub links: Links,
+    pub standing: Standing,
+    pub live: bool,
+    /// It came from saved state, and no source has named it since.
+    pub unlisted: bool,
+
+    pub plan: Option<Pending>,
+    /// One bit for each kind of event that would add nothing to `plan`, if `dedup_epoch` is current.
+    pub absorbs: u16,
+    pub dedup_epoch: u16,
+
+    /// It stays through a run, which may be early or end as deferred.
+    pub timer: Option<Instant>,
+    pub timer_priority: Priority,
+    /// An operator set the timer.
+    pub released: bool,
+    pub backoff_epoch: u16,
+    /// 1 ms after its last start, or the end of its pause.
+    pub not_before: Instant,
+
+    pub counts: Counts,
+    pub last_run: Option<Instant>,
+    pub last_delay_nanos: u64,
+    pub outcome: Outcome,
+    pub error: Option<ArcStr>,
+    /// When the last counted failure ended, and how long it took.
+    pub failed_at: Instant,
+    pub failure_millis: u32,
+
+    pub extras: Option<Box<Extras>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    /// Waiting for a time or an event.
+    Resting,
+    InLine(Priority),
+    /// By `limit`, until `not_before`.
+    Paused {
+        wake_on_event: bool,
+    },
+    /// An index into the flights.
+    Running(u32),
+    /// Waiting for its quotas.
+    Deferred,
+}
+
+/// What a key counts as in the totals. A run does not change it until it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Served,
+    Pending,
+    BackingOff,
+    GaveUp,
+}
+
+/// The plans of all unserved events, merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    pub due: Instant,
+    pub urgency: Urgency,
+    pub priority: Priority,
+    pub cause: Cause,
+    pub since: Instant,
+    /// When the oldest event that was not planned as `wait` arrived.
+    pub urgent_since: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub failures: u32,
+    pub attempts: u32,
+    pub early_runs: u16,
+    pub fresh_runs: u16,
+}
+
+/// What many keys never have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Extras {
+    pub labels: Labels,
+    pub version: Option<SmolStr>,
+    /// No plan is due before this.
+    pub floor: Option<Instant>,
+    /// Where the hints since the last counted failure point, for a replay.
+    pub hinted: Option<Instant>,
+}
+
+impl Pending {
+    pub fn merge(older: Option<Self>, newer: Self) -> Self {
+        let Some(older) = older else { return newer };
+        let leads = newer.urgency >= older.urgency;
+        // A deletion is stale once the object is back, and not because of news about its last moments.
+        let cause_is_newer = match older.cause {
+            Cause::Deleted => {
+                matches!(newer.cause, Cause::Created | Cause::Listed) || newer.urgency > older.urgency
+            }
+            _ => leads,
+        };
+        Self {
+            due: if leads { newer.due } else { older.due },
+            urgency: older.urgency.max(newer.urgency),
+            priority: older.priority.max(newer.priority),
+            cause: if cause_is_newer { newer.cause } else { older.cause },
+            since: older.since,
+            urgent_since: older.urgent_since.or(newer.urgent_since),
+        }
+    }
+}
+
+impl Entry {
+    pub fn new(key: SmolStr, group: Id) -> Self {
+        Self {
+            key,
+            group,
+            place: Place::Resting,
+            links: Links::default(),
+            standing: Standing::Served,
+            live: false,
+            unlisted: false,
+            plan: None,
+            absorbs: 0,
+            dedup_epoch: 0,
+            timer: None,
+            timer_priority: Priority::Normal,
+            released: false,
+            backoff_epoch: 0,
+            not_before: Instant::MIN,
+            counts: Counts::default(),
+            last_run: None,
+            last_delay_nanos: 0,
+            outcome: Outcome::Succeeded,
+            error: None,
+            failed_at: Instant::MIN,
+            failure_millis: 0,
+            extras: None,
+        }
+    }
+
+    pub fn about<'a>(&'a self, group: &'a SmolStr) -> About<'a> {
+        About { key: &self.key, group, labels: self.labels(), error: self.error.as_ref() }
+    }
+
+    pub fn labels(&self) -> &Labels {
+        self.extras.as_ref().map_or(Labels::NONE, |extras| &extras.labels)
+    }
+
+    pub fn floor(&self) -> Option<Instant> {
+        self.extras.as_ref()?.floor
+    }
+
+    pub fn hinted(&self) -> Option<Instant> {
+        self.extras.as_ref()?.hinted
+    }
+
+    /// Keeps the extras only while there are some.
+    pub fn edit_extras(&mut self, edit: impl FnOnce(&mut Extras)) {
+        let mut absent = Extras::default();
+        edit(self.extras.as_deref_mut().unwrap_or(&mut absent));
+        if absent != Extras::default() {
+            self.extras = Some(Box::new(absent));
+        }
+        self.extras.take_if(|extras| **extras == Extras::default());
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.counts.failures > 0
+    }
+
+    /// The plan, unless it must wait for the retry. This is what stops a controller's own writes from
+    /// defeating its backoff.
+    pub fn counting_plan(&self) -> Option<&Pending> {
+        self.plan.as_ref().filter(|plan| plan.urgency > Urgency::Wait || !self.is_failing())
+    }
+
+    pub fn pending_since(&self) -> Option<Instant> {
+        self.plan.and_then(|plan| if self.is_failing() { plan.urgent_since } else { Some(plan.since) })
+    }
+
+    /// When its events want a run, floor aside.
+    pub fn plan_due(&self, max_delay: Duration) -> Option<Instant> {
+        match self.counting_plan() {
+            Some(plan) => Some(plan.due.min(plan.since + max_delay)),
+            None if self.timer.is_none() => self.plan.and(self.last_run).map(|ended| ended + max_delay),
+            None => None,
+        }
+    }
+
+    /// When it may next join the line.
+    pub fn due(&self, max_delay: Duration) -> Option<Instant> {
+        if self.place == Place::Deferred {
+            return Some(self.not_before - super::SPACING + max_delay);
+        }
+        let by_plan = self.plan_due(max_delay).map(|due| due.max(self.floor().unwrap_or(due)));
+        let wanted = match (by_plan, self.timer) {
+            (Some(by_plan), Some(timer)) => by_plan.min(timer),
+            (by_plan, timer) => by_plan.or(timer)?,
+        };
+        Some(wanted.max(self.not_before))
+    }
+
+    pub fn timer_has_fired(&self, now: Instant) -> bool {
+        self.timer.is_some_and(|timer| timer <= now)
+    }
+
+    pub fn priority(&self, now: Instant) -> Priority {
+        let by_timer = self.timer_has_fired(now).then_some(self.timer_priority);
+        by_timer.max(self.plan.map(|plan| plan.priority)).unwrap_or_default()
+    }
+
+    /// When to drop it, if it is not live and nothing is due.
+    pub fn forget_at(&self, max_delay: Duration) -> Instant {
+        let remembered = self.last_run.filter(|_| self.is_failing()).map(|ended| ended + max_delay);
+        self.not_before.max(remembered.unwrap_or(Instant::MIN))
+    }
+
+    pub fn current_standing(&self) -> Standing {
+        match (self.is_failing(), self.counting_plan().is_some() || self.released) {
+            (false, false) => Standing::Served,
+            (false, true) => Standing::Pending,
+            (true, false) if self.timer.is_none() => Standing::GaveUp,
+            (true, _) => Standing::BackingOff,
+        }
+    }
+
+    pub fn release(&mut self, now: Instant) {
+        self.counts = Counts::default();
+        self.last_delay_nanos = 0;
+        self.absorbs = 0;
+        self.edit_extras(|extras| (extras.floor, extras.hinted) = (None, None));
+        (self.timer, self.timer_priority, self.released) = (Some(now), Priority::Normal, true);
+    }
+}
+
+impl Named for Entry {
+    fn name(&self) -> &str {
+        &self.key
+    }
+}
+
+impl Linked for Entry {
+    fn links(&mut self, _lane: usize) -> &mut Links {
+        &mut self.links
+    }
+}

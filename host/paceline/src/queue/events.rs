@@ -1,0 +1,133 @@
+//! An event arrives.
+
+use super::Queue;
+use super::entry::{Entry, Pending, Place};
+use super::judge::Judge;
+use super::table::Id;
+use crate::model::{Arrival, Cause, Event, EventError, Instant, Plan, Urgency};
+
+impl Queue {
+    /// Whether the event would change nothing, in which case the caller need not even read its clock.
+    pub fn absorbs(&self, event: &Event) -> bool {
+        self.keys.find(&event.key).is_some_and(|id| self.is_repeat(&self.keys[id], event))
+    }
+
+    pub fn handle_event(
+        &mut self,
+        now: Instant,
+        event: Event,
+        judge: &mut impl Judge,
+    ) -> Result<(), EventError> {
+        event.check_size()?;
+        let id = match self.keys.search(&event.key) {
+            Ok(id) if self.is_repeat(&self.keys[id], &event) => return Ok(()),
+            Ok(id) => id,
+            Err(_) if self.keys.len() >= self.max_keys => {
+                return Err(EventError::TooManyKeys { key: event.key.into(), limit: self.max_keys });
+            }
+            Err(vacancy) => self.add(vacancy, event.key.clone()),
+        };
+        let self_caused = event.self_caused;
+        let (cause, looks_different) = self.take_note(id, event);
+
+        let entry = &self.keys[id];
+        let arrival = Arrival {
+            now,
+            cause,
+            self_caused,
+            failures: entry.counts.failures,
+            early_runs: entry.counts.early_runs.into(),
+            fresh_runs: entry.counts.fresh_runs.into(),
+            last_run: if matches!(entry.place, Place::Running(_)) { Some(now) } else { entry.last_run },
+            pending_since: entry.pending_since(),
+        };
+        let plan = judge.on_event(entry.about(&self.line.groups[entry.group].name), &arrival);
+
+        let urgency = plan.map(|plan| plan.urgency);
+        let wakes = match entry.place {
+            Place::Paused { wake_on_event } => {
+                wake_on_event && (looks_different || urgency > entry.plan.map(|plan| plan.urgency))
+            }
+            Place::Deferred => urgency == Some(Urgency::Fresh),
+            _ => false,
+        };
+        if wakes {
+            self.stop_waiting(now, id);
+        }
+        if let Some(plan) = plan {
+            self.accept(id, &arrival, plan);
+        }
+        self.reschedule(now, id);
+        Ok(())
+    }
+
+    fn is_repeat(&self, entry: &Entry, event: &Event) -> bool {
+        entry.absorbs & kind_bit(event.cause, event.self_caused) != 0
+            && entry.dedup_epoch == self.dedup_epoch
+            && event.labels.as_ref().is_none_or(|labels| labels == entry.labels())
+            && (event.version.is_none() || event.version.as_ref() == version_of(entry))
+    }
+
+    /// Records what is true whatever `dedup` says. Gives the cause to plan with, and whether the object's
+    /// labels or liveness changed.
+    fn take_note(&mut self, id: Id, event: Event) -> (Cause, bool) {
+        let entry = &mut self.keys[id];
+        let edited = event.version.as_ref().zip(version_of(entry)).is_some_and(|(new, old)| new != old);
+        let cause = if event.cause == Cause::Listed && edited { Cause::Changed } else { event.cause };
+
+        let was_live = entry.live;
+        if cause != Cause::Related {
+            (entry.live, entry.unlisted) = (cause != Cause::Deleted, false);
+            if let Place::Running(flight) = entry.place {
+                let flight = self.flights[flight as usize].as_mut().expect("a running key has a flight");
+                flight.deleted |= cause == Cause::Deleted;
+                flight.named_since = true;
+            }
+        }
+        let labels = event.labels.filter(|labels| labels != entry.labels());
+        let looks_different = labels.is_some() || entry.live != was_live;
+        if looks_different {
+            entry.absorbs = 0;
+        }
+        if labels.is_some() || event.version.is_some() || cause == Cause::Deleted {
+            entry.edit_extras(|extras| {
+                extras.labels = labels.unwrap_or_else(|| extras.labels.clone());
+                extras.version = event.version.or(extras.version.take());
+                extras.floor.take_if(|_| cause == Cause::Deleted);
+            });
+        }
+        (cause, looks_different)
+    }
+
+    fn accept(&mut self, id: Id, arrival: &Arrival, plan: Plan) {
+        let entry = &mut self.keys[id];
+        let newer = Pending {
+            due: plan.due,
+            urgency: plan.urgency,
+            priority: plan.priority,
+            cause: arrival.cause,
+            since: arrival.now,
+            urgent_since: (plan.urgency > Urgency::Wait).then_some(arrival.now),
+        };
+        let merged = Pending::merge(entry.plan, newer);
+        // A repeat of an earlier kind would have something to add again.
+        let moved = entry.plan.is_some_and(|older| {
+            older.cause != merged.cause || older.due.max(arrival.now) != merged.due.max(arrival.now)
+        });
+        if moved || entry.dedup_epoch != self.dedup_epoch {
+            (entry.absorbs, entry.dedup_epoch) = (0, self.dedup_epoch);
+        }
+        if plan.absorbs_repeats {
+            entry.absorbs |= kind_bit(arrival.cause, arrival.self_caused);
+        }
+        entry.plan = Some(merged);
+    }
+}
+
+fn kind_bit(cause: Cause, self_caused: bool) -> u16 {
+    1 << (cause as u16 * 2 + u16::from(self_caused))
+}
+
+fn version_of(entry: &Entry) -> Option<&smol_str::SmolStr> {
+    entry.extras.as_ref()?.version.as_ref()
+}

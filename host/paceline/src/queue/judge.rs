@@ -1,0 +1,19 @@
+use crate::model::{About, Arrival, FinishedRun, Pause, Plan, Start, Timer};
+
+/// Answers the queue's questions. It cannot fail: a fallback answers for a policy that does.
+pub trait Judge {
+    /// None ignores the event.
+    fn on_event(&mut self, about: About<'_>, arrival: &Arrival) -> Option<Plan>;
+
+    /// None lets the run start.
+    fn admit(&mut self, about: About<'_>, start: &Start) -> Option<Pause>;
+
+    /// Tells `limit` how a run went.
+    fn on_finish(&mut self, about: About<'_>, run: &FinishedRun);
+
+    /// None waits for an event.
+    fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Option<Timer>;
+
+    /// Asks a new `backoff` about an old failure. `standing` is the answer to give if it has none.
+    fn replay(&mut self, about: About<'_>, run: &FinishedRun, standing: Option<Timer>) -> Option<Timer>;
+}

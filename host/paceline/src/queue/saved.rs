@@ -1,0 +1,160 @@
+//! A key as it is kept across a restart. These types are part of the state format.
+
+use arcstr::ArcStr;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::Queue;
+use super::entry::{Counts, Extras, Pending, Place};
+use super::judge::Judge;
+use super::start::{Flight, Started};
+use super::table::Id;
+use crate::model::{Instant, Labels, Outcome, Priority};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SavedKey {
+    key: SmolStr,
+    live: bool,
+    plan: Option<Pending>,
+    timer: Option<(Instant, Priority)>,
+    released: bool,
+    /// Only while it lies ahead.
+    spaced_until: Option<Instant>,
+    counts: Counts,
+    last_run: Option<Instant>,
+    last_delay_nanos: u64,
+    failure: Option<SavedFailure>,
+    extras: Option<Box<Extras>>,
+    flight: Option<Box<Flight>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct SavedFailure {
+    at: Instant,
+    millis: u32,
+    outcome: Outcome,
+    error: Option<ArcStr>,
+    /// A replay had not reached it yet.
+    is_stale: bool,
+}
+
+impl SavedKey {
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Whether a fresh list of the objects would bring back all that matters about it.
+    pub fn is_healthy(&self) -> bool {
+        let floor = self.extras.as_ref().and_then(|extras| extras.floor);
+        self.failure.is_none() && floor.is_none()
+    }
+
+    /// Restoring in this order keeps the line as it was, or close to it.
+    pub fn rank(&self) -> Instant {
+        let plan = self.flight.as_ref().and_then(|flight| flight.served).or(self.plan);
+        [plan.map(|plan| plan.due), self.timer.map(|(at, _)| at)]
+            .into_iter()
+            .flatten()
+            .min()
+            .unwrap_or(Instant::MAX)
+    }
+
+    /// Moves it to a timeline that reads `to` when its own reads `from`.
+    pub fn shift(&mut self, from: Instant, to: Instant) {
+        let shift = |at: &mut Instant| *at = *at + (to - from) - (from - to);
+        let served = self.flight.as_mut().and_then(|flight| {
+            shift(&mut flight.started);
+            flight.served.as_mut()
+        });
+        for plan in self.plan.iter_mut().chain(served) {
+            [&mut plan.due, &mut plan.since].into_iter().chain(&mut plan.urgent_since).for_each(shift);
+        }
+        self.timer.iter_mut().for_each(|(at, _)| shift(at));
+        self.failure.iter_mut().for_each(|failure| shift(&mut failure.at));
+        self.spaced_until.iter_mut().chain(&mut self.last_run).for_each(shift);
+        if let Some(extras) = &mut self.extras {
+            extras.floor.iter_mut().chain(&mut extras.hinted).for_each(shift);
+        }
+    }
+}
+
+impl Queue {
+    pub fn save(&self, now: Instant, id: Id) -> SavedKey {
+        let entry = &self.keys[id];
+        let flight = match entry.place {
+            Place::Running(index) => self.flights[index as usize].clone().map(Box::new),
+            _ => None,
+        };
+        let was_failing =
+            entry.is_failing() || flight.as_ref().is_some_and(|run| run.counts_before.failures > 0);
+        let mut extras = entry.extras.clone();
+        // A source that gives versions lists its objects again, labels and all.
+        if let Some(extras) = extras.as_mut().filter(|extras| extras.version.is_some() && entry.live) {
+            extras.labels = Labels::default();
+        }
+        let is_paused = matches!(entry.place, Place::Paused { .. });
+        SavedKey {
+            key: entry.key.clone(),
+            live: entry.live,
+            plan: entry.plan,
+            timer: entry.timer.map(|at| (at, entry.timer_priority)),
+            released: entry.released,
+            spaced_until: Some(entry.not_before).filter(|&until| until > now && !is_paused),
+            counts: entry.counts,
+            last_run: entry.last_run,
+            last_delay_nanos: entry.last_delay_nanos,
+            failure: was_failing.then(|| SavedFailure {
+                at: entry.failed_at,
+                millis: entry.failure_millis,
+                outcome: entry.outcome,
+                error: entry.error.clone(),
+                is_stale: entry.backoff_epoch != self.backoff_epoch,
+            }),
+            extras,
+            flight,
+        }
+    }
+
+    /// Takes in a key unless it holds it already. `same_backoff` says whether today's policy set its timer.
+    /// A run that was in flight still is, until the caller finishes or aborts it.
+    pub fn restore(
+        &mut self,
+        now: Instant,
+        mut saved: SavedKey,
+        same_backoff: bool,
+        judge: &mut impl Judge,
+    ) -> Option<Started> {
+        let flight = saved.flight.take();
+        let id = self.unpack(saved, same_backoff)?;
+        let started = flight.map(|flight| self.take_off(id, *flight));
+        self.revisit(now, id, judge);
+        started
+    }
+
+    fn unpack(&mut self, saved: SavedKey, same_backoff: bool) -> Option<Id> {
+        let vacancy = self.keys.search(&saved.key).err()?;
+        let id = self.add(vacancy, saved.key);
+        let entry = &mut self.keys[id];
+        (entry.live, entry.unlisted) = (saved.live, saved.live);
+        entry.plan = saved.plan;
+        entry.timer = saved.timer.map(|(at, _)| at);
+        entry.timer_priority = saved.timer.map(|(_, priority)| priority).unwrap_or_default();
+        entry.released = saved.released;
+        entry.not_before = saved.spaced_until.unwrap_or(Instant::MIN);
+        entry.counts = saved.counts;
+        entry.last_run = saved.last_run;
+        entry.last_delay_nanos = saved.last_delay_nanos;
+        entry.extras = saved.extras;
+        if let Some(failure) = saved.failure {
+            (entry.failed_at, entry.failure_millis) = (failure.at, failure.millis);
+            (entry.outcome, entry.error) = (failure.outcome, failure.error);
+            entry.backoff_epoch = self.backoff_epoch.wrapping_sub((failure.is_stale || !same_backoff).into());
+        }
+        Some(id)
+    }
+
+    /// Whether it was live when saved, and no source has named it since.
+    pub fn is_unlisted(&self, id: Id) -> bool {
+        self.keys[id].unlisted && self.keys[id].live
+    }
+}

@@ -1,0 +1,191 @@
+//! A worker is free.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::entry::{Counts, Entry, Pending, Place};
+use super::judge::Judge;
+use super::table::Id;
+use super::timers::Sleeper;
+use super::{BATCH, Queue, SPACING};
+use crate::model::{Cause, Instant, Pause, Priority, Scope, Start, Urgency};
+
+/// Why a run started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Why {
+    /// An event's plan fell due.
+    Event,
+    /// An event ran a failing key before its retry.
+    Early,
+    /// A failing key's timer fired.
+    Retry,
+    /// A healthy key's timer fired.
+    Timer,
+    /// An operator released the key.
+    Release,
+}
+
+impl Why {
+    /// The name that logs use.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Event => "event",
+            Self::Early => "early",
+            Self::Retry => "retry",
+            Self::Timer => "timer",
+            Self::Release => "release",
+        }
+    }
+}
+
+/// A run in flight. Its key stays taken until this is handed back.
+#[derive(Debug)]
+#[must_use]
+pub struct Started {
+    /// The key to reconcile.
+    pub key: SmolStr,
+    /// Of the most urgent event that it serves.
+    pub cause: Option<Cause>,
+    /// Unsuccessful runs in a row before this one.
+    pub failures: u32,
+    /// Why it started.
+    pub why: Why,
+    /// When it started.
+    pub at: Instant,
+    /// How long it was due before that.
+    pub waited: Duration,
+    pub(super) id: Id,
+}
+
+/// What a start changed, so that it can be undone, and what has happened since.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Flight {
+    pub started: Instant,
+    pub why: Why,
+    pub served: Option<Pending>,
+    pub counts_before: Counts,
+    pub released: bool,
+    pub deleted: bool,
+    /// A source has spoken of the object, and knows better than the run whether it is gone.
+    pub named_since: bool,
+    /// Its quotas admitted it before it had ended as deferred.
+    pub resumed: bool,
+}
+
+impl Queue {
+    /// Whether `poll_start` has a key to ask about.
+    pub fn has_candidate(&self) -> bool {
+        self.pause_of_all.is_none() && self.line.has_next()
+    }
+
+    /// Starts the next run that `limit` allows. Call it only when a worker is free.
+    pub fn poll_start(&mut self, now: Instant, judge: &mut impl Judge) -> Option<Started> {
+        self.pause_of_all.take_if(|pause| pause.until <= now);
+        for _ in 0..BATCH {
+            let id = self.line.next().filter(|_| self.pause_of_all.is_none())?;
+            let entry = &self.keys[id];
+            let Place::InLine(priority) = entry.place else { unreachable!("the line holds it") };
+            let group = &self.line.groups[entry.group];
+            let start = Start {
+                now,
+                cost: 1,
+                cause: entry.plan.map(|plan| plan.cause),
+                priority,
+                failures: if is_fresh(entry) { 0 } else { entry.counts.failures },
+                last_run: entry.last_run,
+                running: self.running() as u32,
+                running_in_group: group.running,
+                live: entry.live,
+            };
+            match judge.admit(entry.about(&group.name), &start) {
+                None => return Some(self.start(now, id, priority)),
+                Some(pause) => self.pause(now, id, pause),
+            }
+        }
+        self.more_to_ask = true;
+        None
+    }
+
+    fn pause(&mut self, now: Instant, id: Id, pause: Pause) {
+        let until = self.cut(now, pause.until).max(now + Duration::from_nanos(1));
+        match pause.scope {
+            Scope::All => self.pause_of_all = Some(Pause { until, ..pause }),
+            Scope::Group => {
+                let group = self.keys[id].group;
+                self.line.pause(group, Pause { until, ..pause });
+                self.timers.set(Sleeper::Group(group), until);
+            }
+            Scope::Key => {
+                self.keys[id].not_before = until;
+                self.move_to(id, Place::Paused { wake_on_event: pause.wake_on_event });
+                self.reschedule(now, id);
+            }
+        }
+    }
+
+    fn start(&mut self, now: Instant, id: Id, priority: Priority) -> Started {
+        let entry = &mut self.keys[id];
+        let waited = entry.due(self.max_delay).map_or(Duration::ZERO, |due| now - due);
+        let (why, counts_before) = (why(entry, now), entry.counts);
+        if is_fresh(entry) {
+            entry.counts.failures = 0;
+            entry.counts.fresh_runs = entry.counts.fresh_runs.saturating_add(1);
+        }
+        entry.counts.early_runs =
+            if why == Why::Early { entry.counts.early_runs.saturating_add(1) } else { 0 };
+        entry.not_before = now + SPACING;
+        entry.absorbs = 0;
+        let (served, group) = (entry.plan.take(), entry.group);
+
+        let (released, deleted, named_since, resumed) = Default::default();
+        let flight =
+            Flight { started: now, why, served, counts_before, released, deleted, named_since, resumed };
+        let started = self.take_off(id, flight);
+        self.line.count_start(group, priority);
+        Started { waited, ..started }
+    }
+
+    pub(super) fn take_off(&mut self, id: Id, flight: Flight) -> Started {
+        let entry = &self.keys[id];
+        let started = Started {
+            key: entry.key.clone(),
+            cause: flight.served.map(|plan| plan.cause),
+            failures: entry.counts.failures,
+            why: flight.why,
+            at: flight.started,
+            waited: Duration::ZERO,
+            id,
+        };
+        let index = self.free_flights.pop().unwrap_or_else(|| {
+            self.flights.push(None);
+            self.flights.len() as u32 - 1
+        });
+        self.flights[index as usize] = Some(flight);
+        self.move_to(id, Place::Running(index));
+        self.timers.cancel(Sleeper::Key(id));
+        started
+    }
+
+    pub(super) fn flight_of(&mut self, id: Id) -> Option<&mut Flight> {
+        let Place::Running(index) = self.keys[id].place else { return None };
+        self.flights[index as usize].as_mut()
+    }
+}
+
+fn is_fresh(entry: &Entry) -> bool {
+    entry.plan.is_some_and(|plan| plan.urgency == Urgency::Fresh)
+}
+
+fn why(entry: &Entry, now: Instant) -> Why {
+    match (entry.is_failing() && !is_fresh(entry), entry.timer_has_fired(now)) {
+        (true, true) => Why::Retry,
+        (true, false) => Why::Early,
+        (false, _) if entry.released => Why::Release,
+        (false, _) if entry.plan.is_some() => Why::Event,
+        (false, _) => Why::Timer,
+    }
+}

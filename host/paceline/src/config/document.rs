@@ -176,6 +176,11 @@ mod added_keys {
     use crate::policy::{Policy, Slot};
 
     impl Document {
+        /// The decoded text, which spans index.
+        pub fn text(&self) -> &str {
+            &self.text
+        }
+
         /// The value of a top-level key that policy files do not have, which becomes a valid one.
         pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Option<T>, ConfigError> {
             self.added_keys.push(key.to_owned());

@@ -159,8 +159,8 @@ impl<'a> Draft<'a> {
         if let Some(policy) = self.fetched.get(name.get_ref()) {
             return Ok(policy.clone());
         }
-        let policy = self.document.files.fetch(name.get_ref()).map_err(|unavailable| {
-            self.document.error_at(name.span(), unavailable.problem).passing(unavailable.temporary)
+        let policy = self.document.files.fetch(name.get_ref()).map_err(|why| {
+            self.document.error_at(name.span(), why.problem).temporary(why.temporary).of_policy(why.kind)
         })?;
         self.fetched.insert(name.get_ref().clone(), policy.clone());
         Ok(policy)
@@ -203,9 +203,10 @@ impl<'a> Draft<'a> {
     fn refusal(&self, it: &Use, error: &PolicyError) -> ConfigError {
         let settings = it.settings_at.clone().filter(|_| error.kind() == PolicyErrorKind::Settings);
         let setting = settings.map(|settings| self.document.setting_named(settings, error.reason()));
-        match setting.or_else(|| it.policy_at.clone()) {
+        let located = match setting.or_else(|| it.policy_at.clone()) {
             Some(span) => self.document.error_at(span, error),
             None => self.document.error_under(&["sandbox"], error),
-        }
+        };
+        located.of_policy(Some(error.kind()))
     }
 }

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use crate::model::{Printable, truncated};
+use crate::policy::PolicyErrorKind;
 
 /// Enough for any list of valid names; a value that is quoted back can be as long as the file.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -13,7 +14,8 @@ pub struct ConfigError {
     file: Option<String>,
     position: Option<(usize, usize)>,
     message: String,
-    may_pass: bool,
+    temporary: bool,
+    policy: Option<PolicyErrorKind>,
 }
 
 impl ConfigError {
@@ -23,7 +25,7 @@ impl ConfigError {
         if message.len() > MAX_MESSAGE_BYTES {
             message = format!("{}…", truncated(&message, MAX_MESSAGE_BYTES));
         }
-        Self { file: None, position: None, message, may_pass: false }
+        Self { file: None, position: None, message, temporary: false, policy: None }
     }
 
     /// About a whole file.
@@ -39,13 +41,22 @@ impl ConfigError {
         Self { position: Some((line, column)), ..Self::in_file(file, message) }
     }
 
-    pub(super) fn passing(self, may_pass: bool) -> Self {
-        Self { may_pass, ..self }
+    pub(super) fn temporary(self, temporary: bool) -> Self {
+        Self { temporary, ..self }
+    }
+
+    pub(super) fn of_policy(self, policy: Option<PolicyErrorKind>) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// What was wrong with a policy that the file names, if that is the cause.
+    pub fn policy_error_kind(&self) -> Option<PolicyErrorKind> {
+        self.policy
     }
 
     /// Whether the same file may load later, as when a registry is away.
     pub fn is_temporary(&self) -> bool {
-        self.may_pass
+        self.temporary
     }
 
     /// The file's name, unless the config was made in code.

@@ -31,6 +31,9 @@ mod spec;
 mod store_url;
 mod watch;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;

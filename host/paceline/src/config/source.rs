@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::policy::Policy;
+use crate::policy::{Policy, PolicyError, PolicyErrorKind};
 
 /// What the text of a `policy` key is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,11 +40,16 @@ pub(super) enum Files {
 pub(super) struct Unavailable {
     pub problem: String,
     pub temporary: bool,
+    pub kind: Option<PolicyErrorKind>,
 }
 
 impl Unavailable {
     fn lasting(problem: impl ToString) -> Self {
-        Self { problem: problem.to_string(), temporary: false }
+        Self { problem: problem.to_string(), temporary: false, kind: None }
+    }
+
+    fn refused(error: PolicyError) -> Self {
+        Self { kind: Some(error.kind()), ..Self::lasting(error) }
     }
 }
 
@@ -60,17 +65,25 @@ impl Files {
     /// Gets the bytes of the policy `name`, and compiles nothing.
     pub fn fetch(&self, name: &str) -> Result<Policy, Unavailable> {
         let policy = match (Kind::of(name), self) {
-            (Kind::Standard, _) => return Policy::standard(name).map_err(Unavailable::lasting),
+            (Kind::Standard, _) => return Policy::standard(name).map_err(Unavailable::refused),
             (Kind::Registry, _) => return pull(name),
             (Kind::OtherUrl, _) => {
                 let valid = "a policy is a standard name, a path to a .wasm file, or oci://REGISTRY/NAME:TAG";
                 return Err(Unavailable::lasting(valid));
             }
             (Kind::File, Self::In(folder)) => Policy::from_file(joined(folder, name)),
-            (Kind::File, Self::Given(files)) => Policy::from_bytes(given(files, name)?),
+            (Kind::File, Self::Given(files)) => return from_bytes(name, given(files, name)?),
         };
-        Ok(policy.map_err(Unavailable::lasting)?.with_origin(name))
+        Ok(policy.map_err(Unavailable::refused)?.with_origin(name))
     }
+}
+
+fn from_bytes(name: &str, bytes: impl Into<Vec<u8>>) -> Result<Policy, Unavailable> {
+    let named = |error: PolicyError| Unavailable {
+        problem: format!("{name}: {}", error.reason()),
+        ..Unavailable::refused(error)
+    };
+    Ok(Policy::from_bytes(bytes).map_err(named)?.with_origin(name))
 }
 
 fn joined(folder: &Path, name: &str) -> PathBuf {
@@ -92,8 +105,9 @@ fn pull(name: &str) -> Result<Policy, Unavailable> {
     let bytes = super::oci::pull(name).map_err(|error| Unavailable {
         problem: format!("{name}: {error}"),
         temporary: error.is_temporary(),
+        kind: None,
     })?;
-    Ok(Policy::from_bytes(bytes).map_err(Unavailable::lasting)?.with_origin(name))
+    from_bytes(name, bytes)
 }
 
 #[cfg(not(feature = "oci"))]

@@ -49,6 +49,7 @@ impl Registry {
     /// It may run Docker's credential helper.
     pub fn of(reference: &Reference) -> Result<Self, RegistryError> {
         // An error only means that the embedder has installed its own.
+        #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let name = reference.registry();
         let config = ClientConfig {

@@ -15,6 +15,8 @@ const PAUSED: usize = 3;
 
 /// A level that holds a due key gets at least every tenth start.
 const MOST_PASSES: u8 = 9;
+/// After this many passes there is just room for both lower levels, and for what their groups owe.
+const LOOK_AHEAD: u8 = 4;
 
 /// One list for each priority, and how many starts in a row each has seen go elsewhere.
 #[derive(Default)]
@@ -36,17 +38,12 @@ impl Levels {
         self.holds(level) && self.passes[level] >= passes
     }
 
-    /// The level that must have the next start. Two cannot share the tenth, so one of them takes the ninth.
-    fn starving(&self) -> Option<usize> {
-        let mut longest_first = [HIGH, NORMAL, LOW];
-        longest_first.sort_by_key(|&level| std::cmp::Reverse(self.passes[level]));
-        let [longest, second, _] = longest_first;
-        let must = self.has_waited(longest, MOST_PASSES) || self.has_waited(second, MOST_PASSES - 1);
-        (must && self.holds(longest)).then_some(longest)
-    }
-
-    fn could_starve(&self) -> bool {
-        self.passes.iter().any(|&passes| passes >= MOST_PASSES - 1)
+    /// The level that must go before `wanted`. Two cannot share the tenth start, so one takes the ninth.
+    fn owed_before(&self, wanted: usize) -> Option<usize> {
+        let passes = |level: usize| if self.holds(level) { self.passes[level] } else { 0 };
+        let (a, b) = ((wanted + 1) % 3, (wanted + 2) % 3);
+        let (longer, shorter) = if (passes(a), a) > (passes(b), b) { (a, b) } else { (b, a) };
+        (passes(longer) >= MOST_PASSES || passes(shorter) >= MOST_PASSES - 1).then_some(longer)
     }
 
     fn count_start(&mut self, at: usize) {
@@ -134,20 +131,26 @@ impl Line {
 
     /// The key to start next. It keeps its place until it leaves.
     pub fn next(&self) -> Option<Id> {
-        let highest = self.turns.highest()?;
-        let level = if self.turns.could_starve() { self.overdue_level().unwrap_or(highest) } else { highest };
-        let group = &self.groups[self.turns.lists[level].front()?];
-        let level = if group.due.could_starve() { group.due.starving().unwrap_or(level) } else { level };
-        group.due.lists[level].front()
+        let wanted = self.level_at_risk().or(self.turns.highest())?;
+        let level = self.turns.owed_before(wanted).unwrap_or(wanted);
+        let due = &self.groups[self.turns.lists[level].front()?].due;
+        due.lists[due.owed_before(level).unwrap_or(level)].front()
     }
 
-    /// A level whose next group owes a start to another of its own levels needs two starts, so it goes early.
-    fn overdue_level(&self) -> Option<usize> {
-        let needs_two = |level: usize| {
-            let owed = self.turns.lists[level].front().and_then(|group| self.groups[group].due.starving());
-            self.turns.has_waited(level, MOST_PASSES - 1) && owed.is_some_and(|owed| owed != level)
+    /// A level's next group may owe its own other levels a start first, so such a level goes early.
+    fn level_at_risk(&self) -> Option<usize> {
+        let overall = &self.turns.passes;
+        let is_at_risk = |&level: &usize| {
+            let Some(group) = self.turns.lists[level].front() else { return false };
+            let own = &self.groups[group].due;
+            let is_paid_anyway = |other: usize| {
+                self.turns.lists[other].front() == Some(group) && own.passes[other] <= overall[other]
+            };
+            let may_owe = |other| own.has_waited(other, overall[level] - 1) && !is_paid_anyway(other);
+            [LOW, NORMAL, HIGH].into_iter().any(|other| other != level && may_owe(other))
         };
-        self.turns.starving().or_else(|| [NORMAL, LOW].into_iter().find(|&level| needs_two(level)))
+        let waiting = [LOW, NORMAL, HIGH].into_iter().filter(|&level| overall[level] >= LOOK_AHEAD);
+        waiting.filter(is_at_risk).max_by_key(|&level| overall[level])
     }
 
     /// Ends the group's turn, after a key of it has left the line to start.

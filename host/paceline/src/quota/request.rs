@@ -1,5 +1,8 @@
 use smol_str::SmolStr;
 
+use super::TakeError;
+use crate::model::{Scope, truncated};
+
 /// What a call draws from one quota. A take accepts one of these, or any collection of them.
 ///
 /// ```
@@ -15,6 +18,11 @@ pub struct Quota {
 }
 
 impl Quota {
+    /// The most bytes in a subject.
+    pub const MAX_SUBJECT_BYTES: usize = 4096;
+    /// The most quotas in one take.
+    pub const MAX_PER_TAKE: usize = 256;
+
     /// One unit of the quota that a policy file calls `[quota.NAME]`, with the empty subject.
     pub fn named(name: impl AsRef<str>) -> Self {
         Self { name: SmolStr::new(name), subject: SmolStr::default(), cost: 1 }
@@ -41,6 +49,32 @@ impl Quota {
     pub fn parts(&self) -> (&str, &str, u32) {
         (&self.name, &self.subject, self.cost)
     }
+
+    pub(super) fn group(&self) -> SmolStr {
+        SmolStr::new(self.group_name())
+    }
+
+    pub(super) fn group_name(&self) -> &str {
+        self.subject.split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Whether both are in one `scope` of their quota.
+    pub(super) fn shares(&self, scope: Scope, other: &Self) -> bool {
+        match scope {
+            Scope::Key => self.subject == other.subject,
+            Scope::Group => self.group_name() == other.group_name(),
+            Scope::All => true,
+        }
+    }
+
+    /// Whether a grant for this is good for `other`.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        self.same_budget(other) && self.cost >= other.cost
+    }
+
+    fn same_budget(&self, other: &Self) -> bool {
+        self.name == other.name && self.subject == other.subject
+    }
 }
 
 impl IntoIterator for Quota {
@@ -50,4 +84,37 @@ impl IntoIterator for Quota {
     fn into_iter(self) -> Self::IntoIter {
         std::iter::once(self)
     }
+}
+
+/// What one take asks for, in order of name and subject, with repeats added up.
+pub(super) fn wants(quotas: impl IntoIterator<Item = Quota>) -> Result<Vec<Quota>, TakeError> {
+    let mut wants: Vec<_> = quotas.into_iter().take(Quota::MAX_PER_TAKE + 1).collect();
+    if wants.len() > Quota::MAX_PER_TAKE {
+        return Err(TakeError::TooMany { limit: Quota::MAX_PER_TAKE });
+    }
+    if let Some(want) = wants.iter().find(|want| want.subject.len() > Quota::MAX_SUBJECT_BYTES) {
+        return Err(TakeError::SubjectTooLong {
+            quota: truncated(&want.name, 200).into(),
+            bytes: want.subject.len(),
+            limit: Quota::MAX_SUBJECT_BYTES,
+        });
+    }
+    sort(&mut wants);
+    wants.dedup_by(|repeat, first| {
+        let same = repeat.same_budget(first);
+        if same {
+            first.cost = first.cost.saturating_add(repeat.cost);
+        }
+        same
+    });
+    Ok(wants)
+}
+
+pub(super) fn sort(wants: &mut [Quota]) {
+    wants.sort_by(|a, b| (&a.name, &a.subject).cmp(&(&b.name, &b.subject)));
+}
+
+/// Sorted wants, one quota's at a time.
+pub(super) fn by_quota(wants: &[Quota]) -> impl Iterator<Item = &[Quota]> {
+    wants.chunk_by(|a, b| a.name == b.name)
 }

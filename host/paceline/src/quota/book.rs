@@ -1,0 +1,297 @@
+//! One named quota: its policies, what is set aside, and what is out.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use foldhash::HashMap;
+use smol_str::SmolStr;
+
+use super::judge::{Judge, Running};
+use super::ledger::{AccountId, Report};
+use super::line::{Closure, Gate, Ticket, shrink};
+use super::rules::Rules;
+use super::store::{Lease, Remote};
+use super::{PolicyStatus, Quota, QuotaStatus, ShadowStatus};
+use crate::model::{Admission, Instant, Pause, Scope};
+
+/// The most grants set aside at once. Each answer replays them, so they bound its cost.
+const MOST_HELD: usize = 256;
+/// The same with a store, where the whole fleet reads them.
+const MOST_LEASED: usize = 16;
+/// The most questions in one exchange with a store.
+const MOST_ASKED: usize = 4;
+/// How often a take that is too large for the local share is looked at again.
+const TOO_LARGE_FOR_SHARE: Duration = Duration::from_secs(30);
+
+/// Who decides now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mode {
+    Local,
+    Store,
+    /// The store is away, and the local share decides.
+    Share,
+    /// The store is away, and there is no share.
+    Shut,
+}
+
+/// A grant that is set aside. It is not charged, but every answer takes it for used at that moment.
+pub(super) struct Hold {
+    pub ticket: Ticket,
+    pub want: Quota,
+    pub backing: Backing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Backing {
+    Local,
+    /// The store will be asked when the waiter's earlier quotas have answered.
+    Queued,
+    Asked,
+    Leased(Lease),
+}
+
+impl Hold {
+    /// A question that the store has not answered is in nobody's way.
+    pub fn is_granted(&self) -> bool {
+        matches!(self.backing, Backing::Local | Backing::Leased(_))
+    }
+}
+
+pub(super) struct Book {
+    /// Tells it from an earlier quota of the same name.
+    pub id: u64,
+    pub rules: Rules,
+    /// Whose policy file `rules` came from. None once that controller is gone.
+    pub owner: Option<AccountId>,
+    /// What other policy files say, the latest last.
+    pub standby: Vec<(AccountId, Rules)>,
+    pub remote: Option<Remote>,
+    /// In the order in which they were made.
+    pub holds: Vec<Hold>,
+    /// When the judge's trial was begun, and how many of `holds` it has charged.
+    trial: (Instant, usize),
+    pub last_grant: Instant,
+    /// The largest cost that is known to fit.
+    pub vetted_cost: u32,
+    /// Whether its timeline has been set from a saved state.
+    pub restored: bool,
+    pub out: Out,
+    pub counts: QuotaStatus,
+    pub shadow_counts: ShadowStatus,
+}
+
+/// The permits that are out.
+#[derive(Default)]
+pub(super) struct Out {
+    all: u32,
+    by_group: HashMap<SmolStr, u32>,
+}
+
+impl Out {
+    /// What a policy is told, with the calls `ahead` counted as out too.
+    pub fn with<'a>(&self, want: &Quota, ahead: impl Iterator<Item = &'a Quota>) -> Running {
+        let group = want.group();
+        let mut running =
+            Running { all: self.all, in_group: self.by_group.get(&group).copied().unwrap_or(0) };
+        for other in ahead {
+            running.all += 1;
+            running.in_group += u32::from(other.group_name() == group);
+        }
+        running
+    }
+
+    pub fn add(&mut self, want: &Quota) {
+        self.all += 1;
+        *self.by_group.entry(want.group()).or_default() += 1;
+    }
+
+    pub fn remove(&mut self, want: &Quota) {
+        self.all -= 1;
+        let group = want.group();
+        match self.by_group.get_mut(&group) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                self.by_group.remove(&group);
+                shrink(&mut self.by_group);
+            }
+        }
+    }
+}
+
+impl Book {
+    pub fn new(name: &SmolStr, owner: AccountId, rules: Rules) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: IDS.fetch_add(1, Ordering::Relaxed),
+            remote: rules.store.as_ref().map(Remote::new),
+            rules,
+            owner: Some(owner),
+            standby: Vec::new(),
+            holds: Vec::new(),
+            trial: (Instant::MIN, 0),
+            last_grant: Instant::MIN,
+            vetted_cost: 1,
+            restored: false,
+            out: Out::default(),
+            counts: QuotaStatus { name: name.to_string(), ..QuotaStatus::default() },
+            shadow_counts: ShadowStatus::default(),
+        }
+    }
+
+    pub fn mode(&self) -> Mode {
+        match &self.remote {
+            None => Mode::Local,
+            Some(remote) if remote.in_force() => Mode::Store,
+            Some(_) if self.rules.fallback.is_some() => Mode::Share,
+            Some(_) => Mode::Shut,
+        }
+    }
+
+    /// The judge whose memos are in this process.
+    pub fn local_judge(&mut self) -> &mut Judge {
+        local_judge(&mut self.rules)
+    }
+
+    /// Would `wants` be admitted after all that is set aside? Charges nothing.
+    pub fn ask(&mut self, now: Instant, wants: &[Quota]) -> Result<(), (Quota, Admission)> {
+        let judge = local_judge(&mut self.rules);
+        if !judge.on_trial() || self.trial.0 != now {
+            judge.roll_back();
+            self.trial = (now, 0);
+        }
+        let held = |count: usize| self.holds[..count].iter().map(|hold| &hold.want);
+        for (index, hold) in self.holds.iter().enumerate().skip(self.trial.1) {
+            judge.charge_on_trial(now, &hold.want, self.out.with(&hold.want, held(index)));
+        }
+        self.trial.1 = self.holds.len();
+        let refusal = wants.iter().enumerate().find_map(|(index, want)| {
+            let running = self.out.with(want, held(self.holds.len()).chain(&wants[..index]));
+            let answer = match wants.len() {
+                1 => judge.ask(now, want, running),
+                _ => judge.charge_on_trial(now, want, running),
+            };
+            (answer != Admission::Go).then(|| (want.clone(), answer))
+        });
+        if wants.len() > 1 {
+            judge.roll_back();
+        }
+        refusal.map_or(Ok(()), |(want, answer)| Err((want, self.softened(now, answer))))
+    }
+
+    /// What does not fit the local share may well fit when the store is back.
+    pub fn softened(&self, now: Instant, answer: Admission) -> Admission {
+        match answer {
+            Admission::Never(_) if self.mode() == Mode::Share => {
+                Admission::Wait(Pause::new(Scope::Key, now + TOO_LARGE_FOR_SHARE))
+            }
+            answer => answer,
+        }
+    }
+
+    /// Finds a take that can never fit, which a pause would hide until its turn had come.
+    pub fn vet(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
+        if matches!(wants, [want] if want.cost <= self.vetted_cost) {
+            return None;
+        }
+        let unfit = self.rules.judge.never_fits(now, wants);
+        if let ([want], None) = (wants, &unfit) {
+            self.vetted_cost = want.cost;
+        }
+        unfit
+    }
+
+    /// The gate that `pause` closes, and for how long.
+    pub fn closure(&self, now: Instant, want: &Quota, pause: Pause) -> (Gate, Closure) {
+        let gate = Gate::of(want, pause.scope);
+        let on_release =
+            self.holds.iter().any(|hold| hold.is_granted() && hold.want.shares(pause.scope, want));
+        // Grants that nobody comes for would be taken for used again and again, so ask less and less often.
+        let patient = if on_release { now + (now - self.last_grant) } else { now };
+        let until = pause.until.max(patient).min(now + self.rules.max_delay.max(Duration::from_millis(1)));
+        let on_use = patient > pause.until;
+        (
+            gate,
+            Closure { on_finish: pause.wake_on_finish, on_release, on_use, ..Closure::new(now, Some(until)) },
+        )
+    }
+
+    pub fn hold(&mut self, now: Instant, ticket: Ticket, want: &Quota, backing: Backing) {
+        self.holds.push(Hold { ticket, want: want.clone(), backing });
+        self.last_grant = now;
+    }
+
+    pub fn remove_hold(&mut self, index: usize) -> Hold {
+        self.local_judge().roll_back();
+        self.holds.remove(index)
+    }
+
+    /// Whether to stop setting grants aside. None is for "as before": starting again only when half have
+    /// gone lets one replay serve many waiters.
+    pub fn is_full(&self) -> Option<bool> {
+        let held = self.holds.len();
+        match self.mode() {
+            Mode::Shut => Some(true),
+            Mode::Store => {
+                let asked = self.holds.iter().filter(|hold| !hold.is_granted());
+                Some(held >= MOST_LEASED || asked.count() >= MOST_ASKED)
+            }
+            Mode::Local | Mode::Share if held >= MOST_HELD => Some(true),
+            Mode::Local | Mode::Share => (held <= MOST_HELD / 2).then_some(false),
+        }
+    }
+
+    /// Asks the shadow about a take that was `admitted` or not. It is charged only for calls that are made.
+    pub fn compare(&mut self, now: Instant, want: &Quota, admitted: bool) {
+        let Some(shadow) = &mut self.rules.shadow else { return };
+        let running = self.out.with(want, std::iter::empty());
+        let answer =
+            if admitted { shadow.charge(now, want, running) } else { shadow.ask(now, want, running) };
+        let disagrees = (answer == Admission::Go) != admitted;
+        self.shadow_counts.compared += 1;
+        self.shadow_counts.disagreements += u64::from(disagrees);
+        self.shadow_counts.stricter += u64::from(disagrees && admitted);
+    }
+
+    pub fn hear(&mut self, now: Instant, want: &Quota, taken: (Instant, Mode), report: &Report) {
+        let took = now - taken.0;
+        self.counts.throttled += u64::from(report.outcome == crate::Outcome::Throttled);
+        match &mut self.remote {
+            Some(remote) if taken.1 == Mode::Store => {
+                if self.rules.judge.chain().wants_feedback() {
+                    remote.report(now, want, taken.0, report);
+                }
+            }
+            _ => self.local_judge().hear(now, want, took, report),
+        }
+        if let Some(shadow) = &mut self.rules.shadow {
+            shadow.hear(now, want, took, report);
+        }
+    }
+
+    pub fn next_sweep(&self) -> Option<Instant> {
+        let judges = [Some(&self.rules.judge), self.rules.fallback.as_ref(), self.rules.shadow.as_ref()];
+        judges.into_iter().flatten().filter_map(Judge::next_sweep).min()
+    }
+
+    pub fn status(&self, waiting: usize) -> QuotaStatus {
+        let policies = |judge: &Judge| PolicyStatus::of_chain(judge.chain());
+        let fallback = self.rules.fallback.as_ref().map(policies).unwrap_or_default();
+        let shadow = |judge| ShadowStatus { policies: policies(judge), ..self.shadow_counts.clone() };
+        QuotaStatus {
+            policies: policies(&self.rules.judge),
+            waiting,
+            held: self.holds.len(),
+            in_use: self.out.all,
+            store: self.remote.as_ref().map(|remote| remote.status(fallback)),
+            shadow: self.rules.shadow.as_ref().map(shadow),
+            ..self.counts.clone()
+        }
+    }
+}
+
+fn local_judge(rules: &mut Rules) -> &mut Judge {
+    match &mut rules.fallback {
+        Some(share) if rules.store.is_some() => share,
+        _ => &mut rules.judge,
+    }
+}

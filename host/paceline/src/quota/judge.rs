@@ -1,0 +1,223 @@
+//! Puts questions to a quota's policies, for real or on trial.
+
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::Quota;
+use super::ledger::Report;
+use crate::model::{About, Admission, FinishedRun, Instant, Pause, Priority, Scope, Start};
+use crate::policy::{Chain, Host, Policy, ScopedMemos};
+
+/// While a policy faults, a subject waits as long as the faults have lasted, within these bounds.
+const FAULT_PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
+
+/// The permits that are out.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Running {
+    pub all: u32,
+    pub in_group: u32,
+}
+
+/// A chain of policies on a timeline of its own. Instants go in and come out on the caller's.
+pub(super) struct Judge {
+    chain: Chain,
+    policies: Vec<Policy>,
+    host: Host,
+    /// One moment, on the caller's timeline and on that of the memos. They differ after a restore.
+    anchor: (Instant, Instant),
+    /// The memos as they were before each step of the trial in hand, oldest first.
+    undo: Vec<Undo>,
+    faulting_since: Option<Instant>,
+}
+
+struct Undo {
+    subject: SmolStr,
+    group: SmolStr,
+    memos: Vec<ScopedMemos>,
+}
+
+impl Judge {
+    pub fn new(chain: Chain, policies: &[Policy], host: &Host) -> Self {
+        Self {
+            chain,
+            policies: policies.to_vec(),
+            host: host.clone(),
+            anchor: (Instant::MIN, Instant::MIN),
+            undo: Vec::new(),
+            faulting_since: None,
+        }
+    }
+
+    pub fn same_policies(&self, other: &Self) -> bool {
+        self.chain.runs(&other.policies, &other.host)
+    }
+
+    pub fn chain(&self) -> &Chain {
+        &self.chain
+    }
+
+    /// The chain, with no trial's writes in it.
+    pub fn chain_mut(&mut self) -> &mut Chain {
+        self.roll_back();
+        &mut self.chain
+    }
+
+    pub fn inherit(&mut self, old: &mut Self) {
+        self.anchor = old.anchor;
+        self.chain_mut().inherit(old.chain_mut());
+    }
+
+    /// From now on, the memos' timeline reads `reads` at the caller's `now`.
+    pub fn set_time(&mut self, now: Instant, reads: Instant) {
+        self.anchor = (now, reads);
+    }
+
+    pub fn time(&self, now: Instant) -> Instant {
+        translate(now, self.anchor.0, self.anchor.1)
+    }
+
+    /// Would it admit `want`? Charges nothing. A fault is a refusal.
+    pub fn ask(&mut self, now: Instant, want: &Quota, running: Running) -> Admission {
+        if !self.undo.is_empty() {
+            self.note(now, want);
+        }
+        self.admit(now, want, running, false)
+    }
+
+    /// Charges `want` if it is admitted.
+    pub fn charge(&mut self, now: Instant, want: &Quota, running: Running) -> Admission {
+        self.roll_back();
+        self.admit(now, want, running, true)
+    }
+
+    /// Charges `want` if it is admitted, until [`Judge::roll_back`] or [`Judge::keep`].
+    pub fn charge_on_trial(&mut self, now: Instant, want: &Quota, running: Running) -> Admission {
+        self.note(now, want);
+        self.admit(now, want, running, true)
+    }
+
+    /// Which of `wants` would not fit even if nothing had been used, and why.
+    pub fn never_fits(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
+        let alone: Vec<_> =
+            wants.iter().map(|want| self.ask_afresh(now, std::slice::from_ref(want))).collect();
+        for (want, answer) in wants.iter().zip(&alone) {
+            if let Admission::Never(reason) = answer {
+                return Some((want.clone(), reason.clone()));
+            }
+        }
+        let [_, .., last] = wants else { return None };
+        let clash = alone.iter().all(|answer| *answer == Admission::Go)
+            && self.ask_afresh(now, wants) != Admission::Go;
+        clash
+            .then(|| (last.clone(), format!("the {} subjects of this take do not fit together", wants.len())))
+    }
+
+    fn ask_afresh(&mut self, now: Instant, wants: &[Quota]) -> Admission {
+        self.roll_back();
+        for want in wants {
+            self.note(now, want);
+            let group = want.group();
+            for link in self.chain.links_mut() {
+                link.set_memos_of(About::new(&want.subject, &group), &ScopedMemos::default());
+            }
+        }
+        let mut answers =
+            (0..).zip(wants).map(|(all, want)| self.admit(now, want, Running { all, in_group: 0 }, true));
+        let answer = answers.find(|answer| *answer != Admission::Go).unwrap_or(Admission::Go);
+        self.roll_back();
+        answer
+    }
+
+    pub fn on_trial(&self) -> bool {
+        !self.undo.is_empty()
+    }
+
+    pub fn keep(&mut self) {
+        self.undo.clear();
+    }
+
+    pub fn roll_back(&mut self) {
+        while let Some(step) = self.undo.pop() {
+            for (link, memos) in self.chain.links_mut().iter_mut().zip(&step.memos) {
+                link.set_memos_of(About::new(&step.subject, &step.group), memos);
+            }
+        }
+    }
+
+    /// Tells the policies how a call went.
+    pub fn hear(&mut self, now: Instant, want: &Quota, took: Duration, report: &Report) {
+        if !self.chain.wants_feedback() {
+            return;
+        }
+        let unsuccessful = u32::from(report.outcome != crate::Outcome::Succeeded);
+        let call = FinishedRun {
+            ended: self.time(now),
+            took,
+            outcome: report.outcome,
+            cost: want.cost,
+            failures: unsuccessful,
+            attempts: unsuccessful,
+            last_delay: Duration::ZERO,
+            hint: report.hint,
+            backoff_left: None,
+            live: true,
+            replay: false,
+        };
+        let group = want.group();
+        let about = About { error: report.error.as_ref(), ..About::new(&want.subject, &group) };
+        self.chain_mut().on_finish(about, &call);
+    }
+
+    pub fn next_sweep(&self) -> Option<Instant> {
+        self.chain.next_sweep().map(|at| translate(at, self.anchor.1, self.anchor.0))
+    }
+
+    pub fn sweep(&mut self, now: Instant) {
+        if self.next_sweep().is_some_and(|due| due <= now) {
+            let now = self.time(now);
+            self.chain_mut().sweep(now);
+        }
+    }
+
+    fn note(&mut self, now: Instant, want: &Quota) {
+        let (now, group) = (self.time(now), want.group());
+        let about = About::new(&want.subject, &group);
+        let memos = self.chain.links().iter().map(|link| link.memos_of(about, now)).collect();
+        self.undo.push(Undo { subject: want.subject.clone(), group, memos });
+    }
+
+    fn admit(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
+        let start = Start {
+            now: self.time(now),
+            cost: want.cost,
+            cause: None,
+            priority: Priority::Normal,
+            failures: 0,
+            last_run: None,
+            running: running.all,
+            running_in_group: running.in_group,
+            live: true,
+        };
+        let Ok(answer) = self.chain.admit(About::new(&want.subject, &want.group()), &start) else {
+            // The subject alone waits, since it may be what the policy cannot stomach.
+            let lasted = now - *self.faulting_since.get_or_insert(now);
+            return Admission::Wait(Pause::new(Scope::Key, now + lasted.clamp(FAULT_PAUSE.0, FAULT_PAUSE.1)));
+        };
+        self.faulting_since = None;
+        match answer {
+            Admission::Go if commit => self.chain.commit(),
+            Admission::Go => self.chain.discard(),
+            Admission::Wait(pause) => {
+                return Admission::Wait(Pause { until: now + (pause.until - start.now), ..pause });
+            }
+            Admission::Never(_) => {}
+        }
+        answer
+    }
+}
+
+/// `at`, on a timeline that reads `to` when its own reads `from`.
+fn translate(at: Instant, from: Instant, to: Instant) -> Instant {
+    if at >= from { to + (at - from) } else { to - (from - at) }
+}

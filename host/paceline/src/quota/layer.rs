@@ -1,0 +1,123 @@
+//! Middleware that charges each HTTP request to a quota.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::BoxFuture;
+use http::header::RETRY_AFTER;
+use http::{Request, Response, StatusCode, request};
+use tower::{Layer, Service};
+
+use super::{Quota, Quotas, TakeError};
+use crate::model::Outcome;
+
+type Price = dyn Fn(&request::Parts) -> Vec<Quota> + Send + Sync;
+
+/// Makes each request wait in line for its quotas, and reports the response to them.
+///
+/// 429, or 503 with `Retry-After`, is throttled, with that header as the hint. Any other 5xx, or an error, is
+/// failed. The rest succeeded: the other side is well, even if it said no. Responses pass through unchanged.
+///
+/// A request waits with the inner service ready, so that it leaves as soon as it is charged. Put retries
+/// outside this layer, so that each try is charged.
+#[derive(Clone)]
+pub struct QuotaLayer {
+    quotas: Quotas,
+    price: Arc<Price>,
+}
+
+impl QuotaLayer {
+    /// Every request draws `each`.
+    pub fn new(quotas: Quotas, each: impl IntoIterator<Item = Quota>) -> Self {
+        let each: Vec<_> = each.into_iter().collect();
+        Self::per_request(quotas, move |_| each.clone())
+    }
+
+    /// `price` says what each request draws. A request that draws nothing goes straight through.
+    pub fn per_request<Drawn: IntoIterator<Item = Quota>>(
+        quotas: Quotas,
+        price: impl Fn(&request::Parts) -> Drawn + Send + Sync + 'static,
+    ) -> Self {
+        Self { quotas, price: Arc::new(move |request| price(request).into_iter().collect()) }
+    }
+}
+
+impl<Inner> Layer<Inner> for QuotaLayer {
+    type Service = QuotaService<Inner>;
+
+    fn layer(&self, inner: Inner) -> Self::Service {
+        QuotaService { layer: self.clone(), inner }
+    }
+}
+
+impl fmt::Debug for QuotaLayer {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.debug_struct("QuotaLayer").finish_non_exhaustive()
+    }
+}
+
+/// The service that [`QuotaLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct QuotaService<Inner> {
+    layer: QuotaLayer,
+    inner: Inner,
+}
+
+/// Why a request through a [`QuotaService`] got no response.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError<Inner> {
+    /// It was not sent, and no wait would have helped.
+    #[error(transparent)]
+    Quota(TakeError),
+    /// The inner service failed.
+    #[error(transparent)]
+    Inner(Inner),
+}
+
+impl<Inner, Body, Reply> Service<Request<Body>> for QuotaService<Inner>
+where
+    Inner: Service<Request<Body>, Response = Response<Reply>, Future: Send> + Clone + Send + 'static,
+    Body: Send + 'static,
+{
+    type Response = Response<Reply>;
+    type Error = RequestError<Inner::Error>;
+    type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        self.inner.poll_ready(context).map_err(RequestError::Inner)
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        let turn = self.layer.quotas.wait_for((self.layer.price)(&head));
+        let not_ready = self.inner.clone();
+        let mut ready = std::mem::replace(&mut self.inner, not_ready);
+        Box::pin(async move {
+            let permit = turn.await.map_err(RequestError::Quota)?;
+            let response = ready.call(Request::from_parts(head, body)).await;
+            let (outcome, hint) = response.as_ref().map_or((Outcome::Failed, None), judge);
+            permit.report(outcome, hint);
+            response.map_err(RequestError::Inner)
+        })
+    }
+}
+
+fn judge<Reply>(response: &Response<Reply>) -> (Outcome, Option<Duration>) {
+    let hint = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?.trim()));
+    match response.status() {
+        StatusCode::TOO_MANY_REQUESTS => (Outcome::Throttled, hint),
+        StatusCode::SERVICE_UNAVAILABLE if hint.is_some() => (Outcome::Throttled, hint),
+        status if status.is_server_error() => (Outcome::Failed, None),
+        _ => (Outcome::Succeeded, None),
+    }
+}
+
+fn retry_after(text: &str) -> Option<Duration> {
+    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(text.parse().map_or(Duration::MAX, Duration::from_secs));
+    }
+    Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
+}

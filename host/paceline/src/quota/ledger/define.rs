@@ -1,0 +1,135 @@
+//! Which policy file's word holds for each name.
+
+use smol_str::SmolStr;
+
+use super::{AccountId, Caller, Ledger, Stage};
+use crate::model::{Instant, Printable};
+use crate::quota::ShadowStatus;
+use crate::quota::book::Book;
+use crate::quota::rules::{Prepared, Rules};
+use crate::quota::store::Remote;
+
+impl Ledger {
+    /// Makes `prepared` what `account`'s policy file says.
+    ///
+    /// A quota lasts while any file names it. If files differ, the one whose table changed last holds.
+    pub fn apply(&mut self, now: Instant, account: AccountId, prepared: Prepared) {
+        let dropped = self.books.keys().filter(|name| !prepared.quotas.contains_key(*name));
+        for name in dropped.cloned().collect::<Vec<_>>() {
+            self.withdraw(&name, account);
+        }
+        for (name, rules) in prepared.quotas {
+            self.define(&name, account, rules);
+        }
+        self.handle_timeout(now);
+    }
+
+    /// The controller is gone. A quota that only it named stays, so that its successor gets no fresh budget.
+    pub fn close_account(&mut self, now: Instant, account: AccountId) {
+        let own =
+            self.tickets.iter().filter(|(caller, _)| matches!(caller, Caller::Key(of, _) if *of == account));
+        for ticket in own.map(|(_, ticket)| *ticket).collect::<Vec<_>>() {
+            self.dismiss(ticket);
+        }
+        self.controllers.remove(&account);
+        for name in self.books.keys().cloned().collect::<Vec<_>>() {
+            match self.books.get_mut(&name) {
+                Some(book) if book.owner == Some(account) && book.standby.is_empty() => book.owner = None,
+                _ => self.withdraw(&name, account),
+            }
+        }
+        self.handle_timeout(now);
+    }
+
+    fn withdraw(&mut self, name: &SmolStr, account: AccountId) {
+        let Some(book) = self.books.get_mut(name) else { return };
+        book.standby.retain(|(owner, _)| *owner != account);
+        if book.owner != Some(account) {
+            return;
+        }
+        if let Some((owner, rules)) = book.standby.pop() {
+            book.owner = Some(owner);
+            self.swap(name, rules);
+        } else {
+            self.drop_holds(name);
+            self.books.remove(name);
+            self.line.open_quota(name);
+        }
+    }
+
+    fn define(&mut self, name: &SmolStr, account: AccountId, rules: Rules) {
+        let Some(book) = self.books.get_mut(name) else {
+            self.books.insert(name.clone(), Book::new(name, account, rules));
+            return self.update_full(name);
+        };
+        let alike = |other: &Rules| !rules.forced && rules.decide_like(other) && rules.same_shadow(other);
+        if book.standby.iter().any(|(owner, before)| *owner == account && alike(before)) {
+            return;
+        }
+        book.standby.retain(|(owner, _)| *owner != account);
+        let Some(other) = book.owner.replace(account).filter(|owner| *owner != account) else {
+            self.swap(name, rules);
+            return;
+        };
+        if !alike(&book.rules) {
+            tracing::warn!(quota = %Printable(name), "policy files differ on this quota; the latest change holds");
+        }
+        let replaced = self.swap(name, rules);
+        if let (Some(book), Some(replaced)) = (self.books.get_mut(name), replaced) {
+            book.standby.push((other, replaced));
+        }
+    }
+
+    /// Puts `rules` in force, and returns rules that say what the old ones did.
+    fn swap(&mut self, name: &SmolStr, mut rules: Rules) -> Option<Rules> {
+        let forced = std::mem::take(&mut rules.forced);
+        if !rules.same_store(&self.books.get(name)?.rules) {
+            self.drop_holds(name);
+        }
+        let book = self.books.get_mut(name)?;
+        let unchanged = !forced && rules.decide_like(&book.rules);
+        if !rules.same_shadow(&book.rules) {
+            if let (Some(new), Some(old)) = (&mut rules.shadow, &mut book.rules.shadow) {
+                new.inherit(old);
+            }
+            std::mem::swap(&mut rules.shadow, &mut book.rules.shadow);
+            book.shadow_counts = ShadowStatus::default();
+        }
+        if unchanged {
+            return Some(rules);
+        }
+        // The shadow that is to be in force is the book's by now, and stays so.
+        std::mem::swap(&mut rules.shadow, &mut book.rules.shadow);
+        rules.judge.inherit(&mut book.rules.judge);
+        if let (Some(new), Some(old)) = (&mut rules.fallback, &mut book.rules.fallback) {
+            new.inherit(old);
+        }
+        let mode = book.mode();
+        match &mut book.remote {
+            Some(remote) if rules.same_store(&book.rules) => remote.end_quarantine(),
+            remote => *remote = rules.store.as_ref().map(Remote::new),
+        }
+        let old = std::mem::replace(&mut book.rules, rules);
+        book.vetted_cost = 1;
+        if book.mode() != mode {
+            self.drop_holds(name);
+        }
+        self.line.open_quota(name);
+        self.update_full(name);
+        Some(old)
+    }
+
+    /// Takes back all that one quota has set aside, since somebody else decides from now on.
+    pub(super) fn drop_holds(&mut self, name: &SmolStr) {
+        while let Some(ticket) =
+            self.books.get(name).and_then(|book| book.holds.first()).map(|hold| hold.ticket)
+        {
+            self.release(ticket, |_| true);
+            match self.waiters[&ticket].stage {
+                Stage::Fetching => self.join_line(ticket),
+                Stage::Granted(at) => self.set_stage(ticket, Stage::Late(at)),
+                Stage::Outside | Stage::InLine | Stage::Late(_) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Moves the line: sets grants aside for the oldest waiters, and takes back those that nobody came for.
+
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::{Caller, Ledger, Stage};
+use crate::model::{Admission, Instant};
+use crate::quota::Quota;
+use crate::quota::book::{Backing, Mode};
+use crate::quota::line::{Closure, Gate, Ticket};
+use crate::quota::request::by_quota;
+
+/// A busy controller whose late keys never run is sent more after this long.
+const BUSY_PAUSE: Duration = Duration::from_secs(60);
+
+/// What stands in a take's way.
+pub(super) enum Obstacle {
+    Gate(Gate),
+    Never(Quota, String),
+}
+
+impl Ledger {
+    /// Ends the pauses and the grants whose time is up, and serves the line.
+    pub fn handle_timeout(&mut self, now: Instant) {
+        while let Some(&(_, ticket)) = self.lapses.first().filter(|(at, _)| *at <= now) {
+            self.lapse(now, ticket);
+        }
+        self.line.open_due(now);
+        while let Some(ticket) = self.line.first() {
+            self.consider(now, ticket);
+        }
+        for book in self.books.values_mut() {
+            book.rules.judges().into_iter().flatten().for_each(|judge| judge.sweep(now));
+        }
+    }
+
+    fn lapse(&mut self, now: Instant, ticket: Ticket) {
+        self.set_deadline(ticket, None);
+        self.release(ticket, |_| true);
+        let waiter = &self.waiters[&ticket];
+        let Stage::Granted(at) = waiter.stage else { return };
+        for same in by_quota(&waiter.wants) {
+            self.books.entry(same[0].name.clone()).and_modify(|book| book.counts.lapsed += 1);
+        }
+        if let Caller::Key(account, _) = waiter.caller
+            && self.controllers.get(&account).is_some_and(|controller| controller.busy)
+        {
+            self.line.close(&Gate::Busy(account), Closure::new(now, Some(now + BUSY_PAUSE)));
+        }
+        self.set_stage(ticket, Stage::Late(at));
+    }
+
+    /// Takes the waiter out of the line, or parks it at a closed gate.
+    fn consider(&mut self, now: Instant, ticket: Ticket) {
+        if self.overdue == Some(ticket) {
+            self.release(ticket, |_| true);
+        }
+        let waiter = &self.waiters[&ticket];
+        let wants = waiter.wants.clone();
+        if wants.iter().any(|want| !self.books.contains_key(&want.name)) {
+            return self.wake(ticket, Stage::Late(now));
+        }
+        let busy = match waiter.caller {
+            Caller::Key(account, _) => {
+                Some(Gate::Busy(account)).filter(|gate| self.line.closure(gate).is_some())
+            }
+            Caller::Task(_) => None,
+        };
+        let closed = busy.or_else(|| self.closed_gate(&wants)).map(Obstacle::Gate);
+        match closed.or_else(|| self.ask(now, &wants)) {
+            Some(Obstacle::Gate(gate)) => {
+                self.keep_turn(now, ticket, &gate);
+                self.line.park(ticket, &gate);
+            }
+            Some(Obstacle::Never(want, reason)) => self.wake_with_error(now, ticket, want, reason),
+            None => {
+                self.set_stage(ticket, Stage::Fetching);
+                self.hold(now, ticket, &wants);
+                self.fetch_next(now, ticket);
+            }
+        }
+    }
+
+    /// Of the closed gates that stop `wants`, the one that opens last.
+    pub(super) fn closed_gate(&self, wants: &[Quota]) -> Option<Gate> {
+        let gates = wants
+            .iter()
+            .flat_map(|want| [Gate::Full(want.name.clone())].into_iter().chain(Gate::around(want)));
+        gates.filter_map(|gate| Some((self.line.closure(&gate)?.until, gate))).max().map(|(_, gate)| gate)
+    }
+
+    /// Asks every quota that decides in this process, and closes a gate for each refusal.
+    pub(super) fn ask(&mut self, now: Instant, wants: &[Quota]) -> Option<Obstacle> {
+        let mut refused = false;
+        for same in by_quota(wants) {
+            let Some(book) = self.books.get_mut(&same[0].name).filter(|book| book.mode() != Mode::Store)
+            else {
+                continue;
+            };
+            if let Err((want, answer)) = book.ask(now, same) {
+                match self.obey(now, want, answer) {
+                    Obstacle::Gate(_) => refused = true,
+                    never => return Some(never),
+                }
+            }
+        }
+        refused.then(|| self.closed_gate(wants).map(Obstacle::Gate)).flatten()
+    }
+
+    /// Acts on an answer other than go.
+    pub(super) fn obey(&mut self, now: Instant, want: Quota, answer: Admission) -> Obstacle {
+        match answer {
+            Admission::Wait(pause) => {
+                let (gate, closure) = self.books[&want.name].closure(now, &want, pause);
+                self.line.close(&gate, closure);
+                Obstacle::Gate(gate)
+            }
+            Admission::Never(reason) => Obstacle::Never(want, reason),
+            Admission::Go => unreachable!("only a refusal is obeyed"),
+        }
+    }
+
+    /// Those who want one quota could keep a waiter that wants two from ever finding both free. So from
+    /// the second time that this happens it keeps its turn at the first, if that costs the first no more
+    /// than one of its own pauses.
+    fn keep_turn(&mut self, now: Instant, ticket: Ticket, next: &Gate) {
+        let Some((Gate::Paused(first, ..), last_pause)) = self.line.gate_of(ticket) else { return };
+        let Some(until) = self.line.closure(next).and_then(|closure| closure.until) else { return };
+        if next.quota().is_none_or(|second| second == first) {
+            return;
+        }
+        let first = first.clone();
+        let waiter = self.waiter(ticket);
+        waiter.bounces += 1;
+        if waiter.bounces < 2 || until - now > last_pause {
+            return;
+        }
+        let wants: Vec<_> = waiter.wants.iter().filter(|want| want.name == first).cloned().collect();
+        if self.overdue.is_some_and(|other| other < ticket)
+            || self.books.get(&first).is_none_or(|book| book.mode() == Mode::Store)
+            || self.closed_gate(&wants).is_some()
+        {
+            return;
+        }
+        if let Some(younger) = self.overdue {
+            self.release(younger, |_| true);
+        }
+        if self.ask(now, &wants).is_none() {
+            self.hold(now, ticket, &wants);
+            self.set_deadline(ticket, Some(until));
+            self.overdue = Some(ticket);
+        }
+    }
+
+    fn hold(&mut self, now: Instant, ticket: Ticket, wants: &[Quota]) {
+        for want in wants {
+            let Some(book) = self.books.get_mut(&want.name) else { continue };
+            book.hold(
+                now,
+                ticket,
+                want,
+                if book.mode() == Mode::Store { Backing::Queued } else { Backing::Local },
+            );
+            self.update_full(&want.name);
+        }
+    }
+
+    /// Asks the next store, or grants. Stores are asked in order of name, so processes cannot deadlock.
+    pub(super) fn fetch_next(&mut self, now: Instant, ticket: Ticket) {
+        let waiter = &self.waiters[&ticket];
+        for same in by_quota(&waiter.wants) {
+            let Some(book) = self.books.get_mut(&same[0].name).filter(|book| book.remote.is_some()) else {
+                continue;
+            };
+            let mut holds = book.holds.iter_mut();
+            if let Some(hold) = holds.find(|hold| hold.ticket == ticket && hold.backing == Backing::Queued) {
+                hold.backing = Backing::Asked;
+                return;
+            }
+        }
+        let deadline = now + waiter.patience;
+        self.wake(ticket, Stage::Granted(now));
+        self.set_deadline(ticket, Some(deadline));
+    }
+
+    pub(super) fn wake_with_error(&mut self, now: Instant, ticket: Ticket, want: Quota, reason: String) {
+        self.waiter(ticket).never = Some(Box::new((want, reason)));
+        self.wake(ticket, Stage::Late(now));
+    }
+
+    fn wake(&mut self, ticket: Ticket, stage: Stage) {
+        self.set_stage(ticket, stage);
+        self.woken.push_back(self.waiters[&ticket].caller.clone());
+    }
+
+    /// Gives up those of the waiter's holds that `which` picks.
+    pub(super) fn release(&mut self, ticket: Ticket, which: impl Fn(&Quota) -> bool) {
+        self.overdue.take_if(|overdue| *overdue == ticket);
+        for same in by_quota(&self.waiters[&ticket].wants.clone()) {
+            let name = &same[0].name;
+            while let Some(book) = self.books.get_mut(name)
+                && let Some(index) =
+                    book.holds.iter().position(|hold| hold.ticket == ticket && which(&hold.want))
+            {
+                let hold = book.remove_hold(index);
+                if let (Backing::Leased(lease), Some(remote)) = (hold.backing, &mut book.remote) {
+                    remote.give_back(lease);
+                }
+                if hold.is_granted() {
+                    for gate in Gate::around(&hold.want) {
+                        self.line.open_if(&gate, |closure| closure.on_release);
+                    }
+                }
+                self.update_full(name);
+            }
+        }
+    }
+
+    pub(super) fn update_full(&mut self, name: &SmolStr) {
+        match self.books.get(name).and_then(|book| book.is_full()) {
+            Some(true) => self.line.close(&Gate::Full(name.clone()), Closure::new(Instant::MIN, None)),
+            Some(false) => self.line.open(&Gate::Full(name.clone())),
+            None => {}
+        }
+    }
+}

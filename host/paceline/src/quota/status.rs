@@ -1,0 +1,112 @@
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Chain, Guest};
+
+/// One quota, as this process sees it. Counts run from when the quota was first defined.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct QuotaStatus {
+    /// Its name in the policy file.
+    pub name: String,
+    /// The policies that must all say go.
+    pub policies: Vec<PolicyStatus>,
+    /// Takes that it admitted.
+    pub granted: u64,
+    /// The sum of their costs.
+    pub cost: u64,
+    /// Takes that it turned away or made wait.
+    pub refused: u64,
+    /// Callers in line now, those that hold a grant included.
+    pub waiting: usize,
+    /// Grants that are set aside for a caller now.
+    pub held: usize,
+    /// Grants whose caller did not come in time.
+    pub lapsed: u64,
+    /// Permits that are out now.
+    pub in_use: u32,
+    /// Calls that were reported as throttled.
+    pub throttled: u64,
+    /// The time that admitted callers spent in line, added up.
+    pub waited_seconds: f64,
+    /// Where its memos are, unless they are in this process.
+    pub store: Option<StoreStatus>,
+    /// The policies that are asked too, and never obeyed.
+    pub shadow: Option<ShadowStatus>,
+}
+
+/// One of a quota's policies. Counts run from when it was swapped in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PolicyStatus {
+    /// What it calls itself.
+    pub name: String,
+    /// Its version.
+    pub version: String,
+    /// Its standard name, path or `oci://` address.
+    pub origin: String,
+    /// The digest of its bytes.
+    pub digest: String,
+    /// The questions that it was asked.
+    pub decisions: u64,
+    /// How often it trapped, hung or answered nonsense.
+    pub faults: u64,
+    /// The questions that it could not answer.
+    pub fallbacks: u64,
+    /// The fuel that it has burnt.
+    pub fuel: u64,
+    /// What went wrong last.
+    pub last_fault: Option<String>,
+}
+
+/// The server that keeps a quota for a fleet.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StoreStatus {
+    /// Its URL, without the password.
+    pub url: String,
+    /// Whether the last exchange with it worked, and its budget is in force.
+    pub healthy: bool,
+    /// Exchanges that failed.
+    pub errors: u64,
+    /// Commits that were tried again because another process came first.
+    pub conflicts: u64,
+    /// Why it is not healthy.
+    pub problem: Option<String>,
+    /// The policies of the local share, which decide while it is not healthy.
+    pub fallback: Vec<PolicyStatus>,
+}
+
+/// How a quota's shadow compares with the policies in force.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ShadowStatus {
+    /// The shadow's policies.
+    pub policies: Vec<PolicyStatus>,
+    /// Takes that both answered.
+    pub compared: u64,
+    /// Takes that one admitted and the other did not.
+    pub disagreements: u64,
+    /// Of those, the ones that the shadow would have refused.
+    pub stricter: u64,
+}
+
+impl PolicyStatus {
+    pub(super) fn of_chain(chain: &Chain) -> Vec<Self> {
+        chain.links().iter().map(Self::of).collect()
+    }
+
+    fn of(guest: &Guest) -> Self {
+        let stats = guest.stats();
+        Self {
+            name: guest.info().name.clone(),
+            version: guest.info().version.clone(),
+            origin: guest.policy().origin().into(),
+            digest: guest.policy().digest().into(),
+            decisions: stats.decisions,
+            faults: stats.faults,
+            fallbacks: stats.fallbacks,
+            fuel: stats.fuel,
+            last_fault: stats.last_fault,
+        }
+    }
+}

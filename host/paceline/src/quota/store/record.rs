@@ -1,0 +1,105 @@
+//! What a store holds for one quota: a header, and a record for each subject and group with memos.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use super::RemoteId;
+use crate::model::{Instant, Scope};
+use crate::policy::{Chain, Memo};
+use crate::quota::Quota;
+
+/// The first byte of every value.
+const FORMAT: u8 = 1;
+
+/// Rewritten by every commit, so comparing it alone finds any conflict. Instants are the server's.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Header {
+    /// Drawn when the header is first written.
+    pub epoch: u64,
+    /// The number of commits.
+    pub serial: u64,
+    /// Of the last commit. The policies' time never goes back, even if the server's does.
+    pub now: Option<Instant>,
+    /// The longest that a charge has been remembered.
+    pub reach: Duration,
+    /// After a loss of data, nothing is granted before this.
+    pub closed_until: Option<Instant>,
+    pub leases: Vec<Entry>,
+    /// The processes that were refused, oldest first, each with the scope that refused it.
+    pub claims: Vec<(Scope, Entry)>,
+    /// Those of scope `all`.
+    pub memos: Record,
+}
+
+/// A take that a process holds, or is in line for.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// A lease's own, or that of a claim's process.
+    pub id: RemoteId,
+    pub subject: SmolStr,
+    pub cost: u32,
+    pub until: Instant,
+}
+
+impl Entry {
+    pub fn new(id: u64, want: &Quota, until: Instant) -> Self {
+        Self { id, subject: want.subject.clone(), cost: want.cost, until }
+    }
+
+    pub fn want(&self) -> Quota {
+        Quota { name: SmolStr::default(), subject: self.subject.clone(), cost: self.cost }
+    }
+}
+
+/// The memos of one place, by their owners. Those of policies that this process does not run stay as they are.
+pub(super) type Record = BTreeMap<Owner, Memo>;
+
+/// A policy's name and memo format, and how many links before it have that name.
+pub(super) type Owner = (String, u32, usize);
+
+pub(super) fn owners(chain: &Chain) -> Vec<Owner> {
+    let infos: Vec<_> = chain.links().iter().map(|link| link.info()).collect();
+    let namesakes =
+        |index: usize| infos[..index].iter().filter(|info| info.name == infos[index].name).count();
+    infos
+        .iter()
+        .enumerate()
+        .map(|(index, info)| (info.name.clone(), info.memo_format, namesakes(index)))
+        .collect()
+}
+
+/// A subject or a group.
+pub(super) type Place = (Scope, SmolStr);
+
+pub(super) fn places(want: &Quota) -> [Place; 2] {
+    [(Scope::Key, want.subject.clone()), (Scope::Group, want.group())]
+}
+
+/// The server's clock and some of its values, all from one moment.
+pub(super) struct Snapshot {
+    pub time: Instant,
+    pub header: Option<Vec<u8>>,
+    pub records: BTreeMap<Place, Option<Vec<u8>>>,
+}
+
+/// What a commit writes, if the header is still as it was read.
+#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only a server reads it"))]
+pub(super) struct Writes {
+    pub header: Vec<u8>,
+    /// With how long to keep each. None deletes it.
+    pub records: Vec<(Place, Option<(Vec<u8>, Duration)>)>,
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_extend(value, vec![FORMAT]).expect("plain data can be written to memory")
+}
+
+pub(super) fn decode<Value: DeserializeOwned>(bytes: Option<&[u8]>) -> Result<Option<Value>, String> {
+    let Some(bytes) = bytes else { return Ok(None) };
+    let value = bytes.strip_prefix(&[FORMAT]).and_then(|rest| postcard::from_bytes(rest).ok());
+    value.map(Some).ok_or_else(|| "a key of this quota holds a value that this version did not write".into())
+}

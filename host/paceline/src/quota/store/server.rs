@@ -1,0 +1,136 @@
+//! The two commands of an exchange, on a blocking connection.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use redis::{Client, Connection, ConnectionAddr, RedisResult, Script};
+
+use super::RemoteId;
+use super::record::{Place, Snapshot, Writes};
+use crate::config::StoreUrl;
+use crate::model::{Instant, Printable, Scope, truncated};
+
+/// For connecting, and for each answer.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// KEYS are the header, the turn, then the records. ARGV are the header as it was read, the new header, this
+/// process, whether it asks for the turn, then each record's value and milliseconds to live.
+///
+/// A process that is far from the server would lose every race to those nearby, so after some losses it asks
+/// for the turn: the others then fail until it has committed, or for a moment at most.
+static COMMIT: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        r"
+        local turn = redis.call('GET', KEYS[2])
+        if turn and turn ~= ARGV[3] then return 0 end
+        if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then
+            if ARGV[4] == '1' then redis.call('SET', KEYS[2], ARGV[3], 'PX', 250) end
+            return 0
+        end
+        redis.call('SET', KEYS[1], ARGV[2])
+        if turn then redis.call('DEL', KEYS[2]) end
+        for i = 3, #KEYS do
+            local value, life = ARGV[2 * i - 1], ARGV[2 * i]
+            if value == '' then redis.call('DEL', KEYS[i]) else redis.call('SET', KEYS[i], value, 'PX', life) end
+        end
+        return 1
+        ",
+    )
+});
+
+pub(super) struct Server {
+    url: StoreUrl,
+    quota: String,
+    connection: Option<Connection>,
+}
+
+impl Server {
+    pub fn new(url: &StoreUrl, quota: &str) -> Self {
+        Self { url: url.clone(), quota: quota.into(), connection: None }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
+    pub fn read(&mut self, places: &[Place]) -> Result<Snapshot, String> {
+        let mut keys = vec![self.key("all")];
+        keys.extend(places.iter().map(|place| self.key_of(place)));
+        let ((seconds, micros), values): ((u64, u64), Vec<Option<Vec<u8>>>) = self
+            .run(|connection| redis::pipe().atomic().cmd("TIME").cmd("MGET").arg(&keys).query(connection))?;
+        let mut values = values.into_iter();
+        Ok(Snapshot {
+            time: Instant::MIN + Duration::from_secs(seconds) + Duration::from_micros(micros),
+            header: values.next().flatten(),
+            records: places.iter().cloned().zip(values).collect(),
+        })
+    }
+
+    /// False if another process came first.
+    pub fn commit(
+        &mut self,
+        read: &Snapshot,
+        writes: &Writes,
+        me: RemoteId,
+        asks_for_turn: bool,
+    ) -> Result<bool, String> {
+        let mut call = COMMIT.prepare_invoke();
+        call.key(self.key("all")).key(self.key("turn"));
+        call.arg(read.header.as_deref().unwrap_or_default())
+            .arg(&writes.header)
+            .arg(me)
+            .arg(u8::from(asks_for_turn));
+        for (place, value) in &writes.records {
+            let (bytes, life) =
+                value.as_ref().map_or((&[][..], Duration::ZERO), |(bytes, life)| (bytes, *life));
+            call.key(self.key_of(place)).arg(bytes).arg(crate::model::nanos(life) / 1_000_000 + 1);
+        }
+        self.run(|connection| call.invoke(connection))
+    }
+
+    fn key(&self, kind: &str) -> String {
+        format!("paceline:{kind}:{}", self.quota)
+    }
+
+    /// The name's length tells where it ends, whatever it and the subject hold.
+    fn key_of(&self, (scope, text): &Place) -> String {
+        let kind = if *scope == Scope::Key { "key" } else { "group" };
+        format!("paceline:{kind}:{}:{}:{text}", self.quota.len(), self.quota)
+    }
+
+    /// Any error drops the connection, since an answer may still be on its way.
+    fn run<Value>(
+        &mut self,
+        command: impl FnOnce(&mut Connection) -> RedisResult<Value>,
+    ) -> Result<Value, String> {
+        let result = self.connection.take().map_or_else(|| self.connect(), Ok).and_then(|mut connection| {
+            let value = command(&mut connection)?;
+            self.connection = Some(connection);
+            Ok(value)
+        });
+        result.map_err(|error| self.without_password(error.to_string()))
+    }
+
+    fn connect(&self) -> RedisResult<Connection> {
+        let client = Client::open(self.url.expose())?;
+        if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
+            // It fails if the program has chosen a provider already, and then that one is used.
+            let _ = rustls::crypto::ring::default_provider().install_default();
+        }
+        let connection = client.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
+        connection.set_write_timeout(Some(TIMEOUT))?;
+        Ok(connection)
+    }
+
+    /// A server repeats the arguments of a command that it does not know, AUTH's too.
+    fn without_password(&self, mut text: String) -> String {
+        if let Ok(client) = Client::open(self.url.expose())
+            && let Some(password) = client.get_connection_info().redis_settings().password()
+            && !password.is_empty()
+        {
+            text = text.replace(password, "***");
+        }
+        Printable(truncated(&text, 300)).to_string()
+    }
+}

@@ -92,7 +92,10 @@ impl Chain {
     /// Tells the links that want to know how a run or a call went.
     #[inline]
     pub fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) {
-        self.links.iter_mut().for_each(|link| link.on_finish(about, run));
+        for link in self.links.iter_mut().filter(|link| link.wants_feedback()) {
+            // There is no answer to fall back from.
+            let _ = link.on_finish(about, run);
+        }
     }
 
     /// The sums over its links.

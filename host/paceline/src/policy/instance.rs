@@ -6,9 +6,13 @@ use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 use super::bindings::{self, backoff, balance, dedup, limit, types};
 use super::fault::{Fault, Mishap};
 use super::frame::Frame;
+use super::limits::{KIB, STACK_BYTES};
 use super::log::shown;
 use super::pool::PoolView;
 use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Plan, Start, Timer};
+
+/// The guest's own share, and room for an import that it calls at its deepest.
+const STACK_NEEDED: usize = STACK_BYTES + 128 * KIB;
 
 type Func<Question, Answer> = TypedFunc<(Question,), (Answer,)>;
 
@@ -46,7 +50,10 @@ pub(super) fn enter<Answer>(
     fuel: (&str, u64),
     call: impl FnOnce(&mut Store<Frame>) -> wasmtime::Result<Answer>,
 ) -> Result<Answer, Mishap> {
-    let answer = store.set_fuel(fuel.1).and_then(|()| call(store));
+    // A guest runs on the caller's stack, and overflowing that would abort the process.
+    let answer = stacker::maybe_grow(STACK_NEEDED, 2 * STACK_NEEDED, || {
+        store.set_fuel(fuel.1).and_then(|()| call(store))
+    });
     answer.map_err(|error| explain(error, fuel, store.data_mut()))
 }
 

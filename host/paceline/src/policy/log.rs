@@ -20,7 +20,7 @@ pub(super) fn shown(text: &str) -> String {
 #[derive(Default)]
 pub(super) struct Said {
     lines: Vec<(Level, String)>,
-    /// Lines past the burst, which could never be logged.
+    /// Lines and writes that found no room.
     unheard: u64,
     /// The end of its standard output and standard error.
     printed: Vec<u8>,
@@ -48,6 +48,7 @@ impl Said {
     }
 
     pub fn print(&mut self, bytes: &[u8]) {
+        self.unheard += u64::from(self.printed.len() + bytes.len() > LINE_BYTES);
         self.printed.extend(&bytes[bytes.len().saturating_sub(LINE_BYTES)..]);
         self.printed.drain(..self.printed.len().saturating_sub(LINE_BYTES));
     }
@@ -71,12 +72,15 @@ pub(super) struct Throttle {
     /// When the bucket will be full again.
     full_at: Option<Instant>,
     dropped: u64,
+    /// Calls that said more than a full bucket takes.
+    pub floods: u64,
 }
 
 impl Throttle {
     #[cold]
     pub fn pass_on(&mut self, said: Said, now: Instant, slot: Slot, policy: &str) {
         self.dropped += said.unheard;
+        self.floods += u64::from(said.unheard > 0);
         let printed = String::from_utf8_lossy(&said.printed);
         let printed = printed.lines().filter(|line| !line.is_empty()).map(|line| (Level::Info, shown(line)));
         for (level, line) in said.lines.into_iter().chain(printed) {

@@ -2,6 +2,8 @@
 
 mod containment;
 mod history;
+#[cfg(feature = "internals")]
+mod inspect;
 mod memory;
 mod spare;
 
@@ -164,14 +166,12 @@ impl Guest {
         self.ask(Some(about.key.as_bytes()), start.now, |instance| instance.admit(about, start))
     }
 
+    /// Only for a guest that [`Guest::wants_feedback`].
     #[inline]
-    pub(super) fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) {
-        let key = Some(about.key.as_bytes());
-        if self.wants_feedback()
-            && self.ask(key, run.ended, |instance| instance.on_finish(about, run)).is_ok()
-        {
-            self.settle(run);
-        }
+    pub(super) fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) -> Result<(), Fault> {
+        self.ask(Some(about.key.as_bytes()), run.ended, |instance| instance.on_finish(about, run))?;
+        self.settle(run);
+        Ok(())
     }
 
     #[inline]

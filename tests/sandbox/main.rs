@@ -1,1 +1,10 @@
-//! End-to-end tests: sandbox.
+//! The sandbox under real misbehaving guests, and the commands that inspect policies.
+
+mod check;
+mod containment;
+mod guests;
+mod list;
+mod loading;
+mod logs;
+mod memos;
+mod questions;

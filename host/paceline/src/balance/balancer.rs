@@ -12,10 +12,11 @@ use super::latency::Latency;
 use super::roster::Entry;
 use super::seats::{Seat, SeatId, Seats};
 use super::shadow::Shadow;
-use super::status::{Counts, MemberStatus, PolicyStatus, PoolStatus};
+use super::status::{Counts, PoolStatus, Snapshot};
 use super::{Call, Member, PickError};
 use crate::model::{Instant, Outcome, Printable};
 use crate::policy::{Guest, PolicyError, PoolView};
+use crate::status::PolicyStatus;
 
 /// A call in flight. Give it back to the balancer that issued it; updates and swaps do not spoil it.
 #[derive(Debug)]
@@ -177,7 +178,8 @@ impl Balancer {
         let answer = self.guest.pick(self.now, hash_key, affinity, &mut self.view);
         let chosen = answer.unwrap_or_else(|_| self.next_in_turn());
         if let Some(shadow) = &mut self.shadow {
-            shadow.compare(self.now, hash_key, affinity, &mut self.view, chosen);
+            let answer = shadow.pick(self.now, hash_key, affinity, &mut self.view);
+            shadow.compare(hash_key, chosen, answer, &self.setup.roster);
         }
         chosen.ok_or(PickError::Declined)
     }
@@ -244,15 +246,14 @@ impl Balancer {
         self.review();
     }
 
-    /// The policy, the members and the counts.
-    pub fn status(&mut self, now: Instant) -> PoolStatus {
+    pub(super) fn snapshot(&mut self, now: Instant) -> Snapshot {
         self.advance(now);
-        let seats = self.seats.listed().chain(self.seats.removed());
-        PoolStatus {
+        let seats = self.seats.listed().chain(self.seats.removed()).cloned().collect();
+        let status = PoolStatus {
             name: self.name.to_string(),
-            policy: PolicyStatus::new(&self.setup.policy, Some(&self.guest)),
+            policy: PolicyStatus::of(&self.guest),
             shadow: self.shadow.as_ref().map(Shadow::status),
-            members: seats.map(|seat| MemberStatus::new(self.now, seat, &self.setup.health)).collect(),
+            members: Vec::new(),
             usable: self.availability.usable,
             panic: self.availability.panic,
             in_flight: self.in_flight,
@@ -263,6 +264,7 @@ impl Balancer {
             refused_changes: self.counts.refused_changes,
             members_error: self.counts.members_error.clone(),
             settings_error: self.counts.settings_error.clone(),
-        }
+        };
+        Snapshot { status, seats, health: self.setup.health.clone(), now: self.now }
     }
 }

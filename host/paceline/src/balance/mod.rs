@@ -50,11 +50,9 @@ pub use health::Health;
 pub use member::{Member, MemberState};
 pub use pick::Pick;
 pub use pool::Pool;
-#[allow(unused_imports, reason = "the controller may hold one without naming it")]
-pub(crate) use pool::PreparedPool;
 #[cfg(feature = "admin")]
 pub(crate) use registry::pools;
-pub use status::{MemberStatus, PolicyStatus, PoolStatus, ShadowStatus};
+pub use status::{MemberStatus, PoolStatus};
 
 /// A pool's logic with no lock, no I/O and no clock. It may change in any release.
 #[cfg(feature = "internals")]

@@ -6,7 +6,7 @@ use super::affinity::Signer;
 use super::balancer::{Balancer, Ticket};
 use super::change::{Change, Setup};
 use super::roster::Roster;
-use super::{Member, UpdateError};
+use super::{Member, PoolStatus, UpdateError};
 use crate::config::Config;
 use crate::model::{Instant, Outcome};
 use crate::policy::{Host, PolicyError};
@@ -34,6 +34,11 @@ impl Balancer {
         let change = Change::prepare(&self.setup, Setup::new(Arc::clone(&self.setup.roster), config, host))?;
         self.commit(now, change);
         Ok(())
+    }
+
+    /// The policy, the members and the counts.
+    pub fn status(&mut self, now: Instant) -> PoolStatus {
+        self.snapshot(now).into()
     }
 
     /// Ends a call. With no outcome, the caller gave up on it.

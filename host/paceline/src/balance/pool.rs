@@ -99,7 +99,8 @@ impl Pool {
     /// The policy, each member's load and health, and the counts.
     pub fn status(&self) -> PoolStatus {
         let now = self.shared.clock.now();
-        self.shared.balancer.lock().status(now)
+        let snapshot = self.shared.balancer.lock().snapshot(now);
+        snapshot.into()
     }
 
     /// The slow half of [`Self::apply`], for a swap that has other parts. It changes and holds nothing.
@@ -166,5 +167,21 @@ impl Shared {
     pub fn refuse(&self, part: Part, error: &dyn Display) {
         tracing::warn!(pool = %Printable(&self.name), "refused a change, and carries on as before: {error}");
         self.balancer.lock().counts.record(part, Some(error.to_string()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn settings_prepared_before_an_update_do_not_undo_it() {
+        let pool = Pool::builder("test").members([Member::new("old")]).build().unwrap();
+        let config = Config { balance: Policy::standard("sticky").unwrap(), ..Config::default() };
+        let prepared = pool.prepare(&config, &Host::live()).unwrap();
+        pool.update([Member::new("new")]).unwrap();
+        assert_eq!(pool.status().policy.name, "round-robin");
+        pool.commit(prepared).unwrap();
+        assert_eq!((pool.pick().unwrap().member().name(), &*pool.status().policy.name), ("new", "sticky"));
     }
 }

@@ -24,3 +24,17 @@ pub(crate) fn pools() -> Vec<super::Pool> {
         .map(|shared| super::Pool { shared, watcher: None })
         .collect()
 }
+
+#[cfg(all(test, feature = "admin"))]
+mod tests {
+    use crate::balance::Pool;
+
+    #[test]
+    fn a_pool_is_listed_until_it_is_dropped() {
+        let listed = || super::pools().iter().any(|pool| pool.name() == "listed");
+        let pool = Pool::builder("listed").build().unwrap();
+        assert!(listed());
+        drop(pool);
+        assert!(!listed());
+    }
+}

@@ -17,7 +17,7 @@ use crate::policy::Load;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct SeatId(usize);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Seat {
     pub entry: Arc<Entry>,
     /// Its place in the roster. None for a removed member whose calls have not all ended.

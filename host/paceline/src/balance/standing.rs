@@ -8,7 +8,7 @@ use crate::model::{Instant, nanos};
 /// The share of its calls that a member gets at the beginning of a slow start.
 const COLDEST: f64 = 0.1;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Standing {
     /// Failed calls in a row.
     pub failures: u32,

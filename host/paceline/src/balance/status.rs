@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::seats::Seat;
 use super::{Health, MemberState};
 use crate::model::Instant;
-use crate::policy::{Guest, Policy};
+use crate::status::{PolicyStatus, ShadowStatus};
 
 /// A pool at one moment. Counts run from when it was built.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,53 +43,18 @@ pub struct PoolStatus {
     pub settings_error: Option<String>,
 }
 
-/// A pool's policy and what it has done.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct PolicyStatus {
-    /// A standard name, a path or an `oci://` reference.
-    pub origin: String,
-    /// The digest of its bytes.
-    pub digest: String,
-    /// Picks that it was asked for.
-    pub decisions: u64,
-    /// Traps, broken limits and invalid answers.
-    pub faults: u64,
-    /// Picks that it did not answer, through a fault or while it was rebuilt after one.
-    pub fallbacks: u64,
-    /// Fuel that it has used.
-    pub fuel: u64,
-    /// The latest fault.
-    pub last_fault: Option<String>,
+/// A status whose members are still to be written out, which takes too long for a lock to wait.
+pub(super) struct Snapshot {
+    pub status: PoolStatus,
+    pub seats: Vec<Seat>,
+    pub health: Health,
+    pub now: Instant,
 }
 
-impl PolicyStatus {
-    pub(super) fn new(policy: &Policy, guest: Option<&Guest>) -> Self {
-        let stats = guest.map(Guest::stats).unwrap_or_default();
-        Self {
-            origin: policy.origin().into(),
-            digest: policy.digest().into(),
-            decisions: stats.decisions,
-            faults: stats.faults,
-            fallbacks: stats.fallbacks,
-            fuel: stats.fuel,
-            last_fault: stats.last_fault,
-        }
+impl From<Snapshot> for PoolStatus {
+    fn from(Snapshot { status, seats, health, now }: Snapshot) -> Self {
+        Self { members: seats.iter().map(|seat| MemberStatus::new(now, seat, &health)).collect(), ..status }
     }
-}
-
-/// How the `[shadow.balance]` policy compares with the one that picks.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ShadowStatus {
-    /// The shadow policy.
-    pub policy: PolicyStatus,
-    /// Picks that both were asked for.
-    pub compared: u64,
-    /// Picks for which it chose otherwise, or faulted.
-    pub disagreements: u64,
-    /// Why it did not start on the present members, if it did not.
-    pub error: Option<String>,
 }
 
 /// One member's load and health.
@@ -127,7 +92,7 @@ pub struct MemberStatus {
 }
 
 impl MemberStatus {
-    pub(super) fn new(now: Instant, seat: &Seat, health: &Health) -> Self {
+    fn new(now: Instant, seat: &Seat, health: &Health) -> Self {
         let member = seat.member();
         let ejected_until = seat.standing.ejected_until.filter(|&until| until > now);
         Self {

@@ -1,1 +1,23 @@
-//! End-to-end tests: balance.
+//! Pools with the real policies: on a virtual clock, beside nginx, and behind real HTTP.
+
+mod affinity;
+mod backend;
+mod faults;
+mod hashing;
+mod health;
+mod latency;
+mod members;
+mod nginx;
+mod proxy;
+mod scale;
+mod service;
+mod shadow;
+mod support;
+mod traps;
+
+#[path = "../../host/paceline/examples/proxy"]
+mod example {
+    pub mod control;
+    pub mod forward;
+    mod server;
+}

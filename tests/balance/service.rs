@@ -1,0 +1,93 @@
+//! The tower service, over hyper's client.
+
+use std::convert::Infallible;
+
+use axum::Router;
+use axum::body::Body;
+use bytes::Bytes;
+use futures_util::stream;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Empty};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+use paceline::balance::service::{Balance, BalanceError, BalanceLayer, Route, Served};
+use paceline::balance::{Member, PickError, Pool};
+use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tower::{Layer, ServiceExt};
+
+use crate::backend::{listen, refusing, saying, serve};
+use crate::support::{in_order, member, policy, pool};
+
+fn client(pool: &Pool) -> Balance<Client<HttpConnector, Empty<Bytes>>> {
+    BalanceLayer::new(pool.clone()).layer(Client::builder(TokioExecutor::new()).build_http())
+}
+
+fn get(route: &Route) -> Request<Empty<Bytes>> {
+    Request::get("/").extension(route.clone()).body(Empty::new()).unwrap()
+}
+
+#[tokio::test]
+async fn requests_take_turns_unless_they_carry_a_token() {
+    let pool =
+        pool(policy("sticky", json!({ "random_start": false })), vec![saying("a").await, saying("b").await]);
+    let mut route = Route::new();
+    let mut answers = Vec::new();
+    for number in 0..6 {
+        let response = client(&pool).oneshot(get(&route)).await.unwrap();
+        let token = response.extensions().get::<Served>().unwrap().affinity_token();
+        route = if number < 3 { Route::new() } else { Route::new().affinity(token) };
+        answers.extend(response.collect().await.unwrap().to_bytes());
+    }
+    assert_eq!(answers, b"ababbb");
+}
+
+#[tokio::test]
+async fn copies_of_a_request_go_to_different_members_and_their_results_are_recorded() {
+    let answering =
+        async |status: StatusCode| serve(Router::new().fallback(move || async move { status })).await;
+    let (_socket, closed) = refusing();
+    let addresses =
+        [closed, answering(StatusCode::BAD_GATEWAY).await, answering(StatusCode::NOT_FOUND).await];
+    let mut members: Vec<_> = addresses.iter().map(|address| Member::new(address.to_string())).collect();
+    members.push(Member::new("no address"));
+    let pool = pool(in_order(), members);
+
+    let request = get(&Route::new());
+    let attempt = async || client(&pool).oneshot(request.clone()).await.map(|response| response.status());
+    assert!(matches!(attempt().await, Err(BalanceError::Client(error)) if error.is_connect()));
+    assert_eq!(attempt().await.unwrap(), StatusCode::BAD_GATEWAY);
+    assert_eq!(attempt().await.unwrap(), StatusCode::NOT_FOUND);
+    assert!(matches!(attempt().await, Err(BalanceError::Address(_))));
+    assert!(matches!(attempt().await, Err(BalanceError::Pick(PickError::Exhausted))));
+    assert_eq!(
+        pool.status().members.iter().map(|member| member.failed_calls).collect::<Vec<_>>(),
+        [1, 1, 0, 1]
+    );
+}
+
+#[tokio::test]
+async fn a_call_is_in_flight_for_as_long_as_its_body() {
+    let endless = async || Body::from_stream(stream::pending::<Result<Bytes, Infallible>>());
+    let address = serve(Router::new().fallback(endless)).await;
+    let pool = pool(in_order(), vec![Member::new(format!("http://{address}"))]);
+    let response = client(&pool).oneshot(get(&Route::new())).await.unwrap();
+    assert_eq!(pool.status().in_flight, 1);
+    drop(response);
+    assert_eq!((pool.status().in_flight, pool.status().members[0].failed_calls), (0, 0));
+}
+
+#[tokio::test]
+async fn a_body_that_breaks_off_is_a_failure() {
+    let (listener, address) = listen().await;
+    tokio::spawn(async move {
+        let (mut stream, _) = listener.accept().await.unwrap();
+        assert!(stream.read(&mut [0; 1024]).await.unwrap() > 0);
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 9\r\n\r\nhalf").await.unwrap();
+    });
+    let pool = pool(in_order(), vec![Member::new(address.to_string()).named("a")]);
+    let response = client(&pool).oneshot(get(&Route::new())).await.unwrap();
+    assert!(response.collect().await.is_err());
+    assert_eq!(member(pool.status(), "a").failed_calls, 1);
+}

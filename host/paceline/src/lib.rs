@@ -44,6 +44,7 @@
 pub mod admin;
 pub mod balance;
 pub mod config;
+mod controller;
 mod engine;
 mod lazy;
 mod model;
@@ -53,6 +54,7 @@ pub mod quota;
 pub mod status;
 pub mod trace;
 
+pub use controller::{BuildError, Builder, Controller, Done, Failure, Handle, Run, Settled, SwapError};
 pub use engine::{HoldError, State, StateError};
 pub use lazy::Lazy;
 pub use model::{Cause, Event, EventError, Outcome};
@@ -61,6 +63,7 @@ pub use model::{Cause, Event, EventError, Outcome};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::controller::{Measurements, controllers};
     pub use crate::engine::{Engine, Glob, Histogram, Prepared, Tallies};
     pub use crate::model::*;
     pub use crate::queue::{Ending, Started, Why};

@@ -1,0 +1,250 @@
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+
+use super::shared::{Core, Services, Shared};
+use super::state_file::StateFile;
+use super::swaps::Swaps;
+use super::{Controller, off_thread, registry};
+use crate::balance::Pool;
+use crate::config::{Config, ConfigError, Watcher};
+use crate::engine::{Engine, State, StateError};
+use crate::model::{Clock, Instant};
+use crate::policy::{Host, PolicyError};
+use crate::queue::Grouping;
+use crate::quota::Quotas;
+use crate::status::{ChangeKind, Phase};
+use crate::trace::Recorder;
+
+/// The options of a [`Controller`]. With none, it runs the standard policies on four workers.
+#[must_use]
+pub struct Builder {
+    name: String,
+    policies: Policies,
+    state: Option<State>,
+    state_file: Option<PathBuf>,
+    save_gap: Duration,
+    waits_for_sync: bool,
+    grouping: Option<Grouping>,
+    quotas: Option<Quotas>,
+    pool: Option<Pool>,
+    recorder: Option<Recorder>,
+}
+
+enum Policies {
+    Given(Box<Config>),
+    File(PathBuf),
+}
+
+/// Why a controller could not be built.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BuildError {
+    /// The policy file is missing or wrong; the message says where.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A policy did not start.
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    /// The state file cannot be read or written.
+    #[error(transparent)]
+    State(#[from] StateError),
+}
+
+impl Builder {
+    pub(super) fn new(name: String) -> Self {
+        Self {
+            name,
+            policies: Policies::Given(Box::default()),
+            state: None,
+            state_file: None,
+            save_gap: Duration::from_secs(1),
+            waits_for_sync: false,
+            grouping: None,
+            quotas: None,
+            pool: None,
+            recorder: None,
+        }
+    }
+
+    /// The controller's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Takes its policies from this file, and applies each change to it or to the `.wasm` files that it
+    /// names. A bad change is logged once, and changes nothing.
+    pub fn policy_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { policies: Policies::File(path.into()), ..self }
+    }
+
+    /// Takes its policies from code, in place of a file.
+    pub fn config(self, config: Config) -> Self {
+        Self { policies: Policies::Given(Box::new(config)), ..self }
+    }
+
+    /// Resumes from this file, and saves to it after changes and at shutdown. A file that is damaged, or
+    /// from a later release, is kept under another name, and the controller starts cold.
+    pub fn state_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { state_file: Some(path.into()), ..self }
+    }
+
+    /// The least time between two saves to the state file, and so about what a crash loses. One second
+    /// unless set, and longer by itself when there is much to save.
+    pub fn save_every(self, gap: Duration) -> Self {
+        Self { save_gap: gap, ..self }
+    }
+
+    /// Resumes from state that [`Handle::save`](super::Handle::save) gave, and not from the state file.
+    pub fn state(self, state: State) -> Self {
+        Self { state: Some(state), ..self }
+    }
+
+    /// Starts no run until [`Handle::synced`](super::Handle::synced), so that none sees a cache half full.
+    pub fn wait_for_sync(self) -> Self {
+        Self { waits_for_sync: true, ..self }
+    }
+
+    /// Says which group a key is in. Groups take turns, and can have limits of their own. Unless set, a
+    /// key's group is the text before its first `/`.
+    pub fn group_by(self, group_of: impl Fn(&str) -> &str + Send + Sync + 'static) -> Self {
+        Self { grouping: Some(Arc::new(group_of)), ..self }
+    }
+
+    /// Defines its quotas in `quotas`, and not in [`Quotas::shared`] with the process's other controllers.
+    pub fn quotas(self, quotas: Quotas) -> Self {
+        Self { quotas: Some(quotas), ..self }
+    }
+
+    /// Gives `pool` the `balance` policy and the health settings of this controller, and each change to them.
+    pub fn pool(self, pool: Pool) -> Self {
+        Self { pool: Some(pool), ..self }
+    }
+
+    /// Records events and runs, for `paceline replay`.
+    pub fn recorder(self, recorder: Recorder) -> Self {
+        Self { recorder: Some(recorder), ..self }
+    }
+
+    /// Compiles the policies and loads the state, off the async threads.
+    pub async fn build(self) -> Result<Controller, BuildError> {
+        off_thread(|| self.build_blocking()).await
+    }
+
+    fn build_blocking(self) -> Result<Controller, BuildError> {
+        let target = Arc::new(OnceLock::new());
+        let (config, watcher, policy_file) = match self.policies {
+            Policies::Given(config) => (config.validate().map(|()| *config)?, None, None),
+            Policies::File(path) => {
+                let (config, watcher) =
+                    Watcher::start(&path, on_change(path.display().to_string(), target.clone()))?;
+                (config, Some(watcher), Some(path))
+            }
+        };
+        // Declared after the watcher, so that a failed build frees the watcher's thread before it is joined.
+        let filler = Filler(target);
+
+        let state_file = self.state_file.map(|path| StateFile::new(path, self.save_gap));
+        let state = match (self.state, &state_file) {
+            (None, Some(file)) => file.load()?,
+            (state, _) => state,
+        };
+        let host = Host::live();
+        let mut engine = Engine::new(&config, &host)?;
+        self.grouping.into_iter().for_each(|grouping| engine.group_by(grouping));
+        let clock = state
+            .as_ref()
+            .map_or_else(Clock::start, |state| Clock::starting_at(state.resumes_at(SystemTime::now())));
+
+        let quotas = self.quotas.unwrap_or_else(Quotas::shared);
+        let source = policy_file
+            .as_ref()
+            .map_or_else(|| "the program's own policies".into(), |path| path.display().to_string());
+        let shared = Arc::new_cyclic(|shared: &Weak<Shared>| {
+            let shared = shared.clone();
+            let account = quotas.account(move |key| {
+                shared.upgrade().inspect(|shared| shared.update(|core, now| core.engine.resume(now, key)));
+            });
+            Shared {
+                name: self.name,
+                core: Mutex::new(Core {
+                    engine,
+                    crew: Default::default(),
+                    phase: Phase::Built,
+                    synced: !self.waits_for_sync,
+                    driver_wakes: Instant::MIN,
+                    awaits_settling: false,
+                    told: [false; 2],
+                }),
+                services: Arc::new(Services { clock, account, recorder: self.recorder }),
+                swaps: Swaps::new(source),
+                host,
+                quotas,
+                pool: self.pool,
+                policy_file,
+                wake_driver: Default::default(),
+                progress: Default::default(),
+                activity: Default::default(),
+            }
+        });
+        shared.install_services(&config)?;
+        state.into_iter().for_each(|state| shared.restore_in_place(state));
+        // A folder that cannot be written is better found now than at shutdown.
+        state_file.iter().try_for_each(|file| file.save(&shared))?;
+
+        if let Some(recorder) = &shared.services.recorder {
+            recorder.begin(clock.now(), &config);
+            if !self.waits_for_sync {
+                recorder.synced(clock.now());
+            }
+        }
+        registry::register(&shared);
+        filler.0.get_or_init(|| Arc::downgrade(&shared));
+        Ok(Controller { shared, state_file, _watcher: watcher })
+    }
+}
+
+/// Where the watcher finds the controller. A change that comes during the build waits for it.
+type Target = Arc<OnceLock<Weak<Shared>>>;
+
+/// Ends that wait when the build fails.
+struct Filler(Target);
+
+impl Drop for Filler {
+    fn drop(&mut self) {
+        self.0.get_or_init(Weak::new);
+    }
+}
+
+fn on_change(source: String, target: Target) -> impl FnMut(Result<Config, ConfigError>) + Send + 'static {
+    let runtime = tokio::runtime::Handle::current();
+    move |loaded| {
+        let Some(shared) = target.wait().upgrade() else { return };
+        let _runtime = runtime.enter();
+        match loaded {
+            // `change` reports its own refusals.
+            Ok(config) => drop(shared.change(ChangeKind::File, &source, |old| *old = config)),
+            Err(error) => shared.reject(&source, &error),
+        }
+    }
+}
+
+impl From<&str> for Builder {
+    fn from(name: &str) -> Self {
+        Self::new(name.into())
+    }
+}
+
+impl From<String> for Builder {
+    fn from(name: String) -> Self {
+        Self::new(name)
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_struct("Builder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,128 @@
+//! Which workers there are, and when to wake one.
+//!
+//! Waking a worker costs more than a run that finds nothing to do, and two workers on such runs only fight
+//! over the lock. So while runs are brisk, one worker, the pacer, takes them all. Another is woken as soon as
+//! the pacer's run waits for something, or has computed for a millisecond.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use smol_str::SmolStr;
+
+use super::desk::Desk;
+use super::shared::Services;
+use crate::model::Instant;
+
+const BRISK: Duration = Duration::from_micros(50);
+const PATIENCE: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+pub struct Crew {
+    /// By desk number. A worker whose number is `wanted` or more leaves when its run ends.
+    seats: Vec<Option<Seat>>,
+    wanted: usize,
+    idle: Vec<usize>,
+    /// A worker that has been woken, and has not come for its key yet.
+    coming: Option<usize>,
+    /// The worker, and the start of its run.
+    pacer: Option<(usize, Instant)>,
+    is_brisk: bool,
+}
+
+struct Seat {
+    desk: Arc<Desk>,
+    run: Option<Assignment>,
+}
+
+#[derive(Clone)]
+pub struct Assignment {
+    pub key: SmolStr,
+    pub serial: u64,
+    pub started: Instant,
+}
+
+impl Crew {
+    /// Gives the desks that need a new worker, and wakes the idle workers that are no longer wanted.
+    pub fn resize(&mut self, wanted: usize, services: &Arc<Services>) -> Vec<Arc<Desk>> {
+        if wanted == self.wanted {
+            return Vec::new();
+        }
+        self.wanted = wanted;
+        self.seats.resize_with(self.seats.len().max(wanted), || None);
+        for number in self.idle.extract_if(.., |number| *number >= wanted) {
+            self.seats[number].iter().for_each(|seat| seat.desk.bell.notify_one());
+        }
+        let vacant = self.seats[..wanted].iter_mut().enumerate().filter(|(_, seat)| seat.is_none());
+        vacant
+            .map(|(number, seat)| {
+                seat.insert(Seat { desk: Desk::new(number, services.clone()), run: None }).desk.clone()
+            })
+            .collect()
+    }
+
+    /// There is a key to start. Says when to call again if nothing else happens.
+    pub fn rouse(&mut self, now: Instant) -> Instant {
+        if self.coming.is_some() || self.idle.is_empty() {
+            return Instant::MAX;
+        }
+        if let Some(patience_ends) = self.pacer_keeps_up(now) {
+            return patience_ends;
+        }
+        self.coming = self.idle.pop();
+        self.coming
+            .and_then(|number| self.seats[number].as_ref())
+            .inspect(|seat| seat.desk.bell.notify_one());
+        Instant::MAX
+    }
+
+    /// Until when the pacer can be trusted to take the next key.
+    pub fn pacer_keeps_up(&self, now: Instant) -> Option<Instant> {
+        let (_, started) = self.pacer.filter(|_| self.is_brisk)?;
+        Some(started + PATIENCE).filter(|&patience_ends| patience_ends > now)
+    }
+
+    /// A worker comes for a key, from its sleep or from a run.
+    pub fn arrive(&mut self, number: usize, now: Instant) {
+        self.coming.take_if(|coming| *coming == number);
+        self.pacer.take_if(|(pacer, _)| *pacer == number);
+        if let Some(run) = self.seats[number].as_mut().and_then(|seat| seat.run.take()) {
+            self.is_brisk = now - run.started < BRISK;
+        }
+    }
+
+    pub fn is_wanted(&self, number: usize) -> bool {
+        number < self.wanted
+    }
+
+    pub fn assign(&mut self, number: usize, run: Assignment) {
+        self.pacer = Some((number, run.started));
+        self.seats[number].as_mut().expect("a worker has a seat").run = Some(run);
+    }
+
+    pub fn rest(&mut self, number: usize) {
+        self.idle.push(number);
+    }
+
+    /// The worker's run waits for something.
+    pub fn step_aside(&mut self, number: usize) {
+        self.pacer.take_if(|(pacer, _)| *pacer == number);
+    }
+
+    pub fn leave(&mut self, number: usize, now: Instant) {
+        self.arrive(number, now);
+        self.idle.retain(|&idle| idle != number);
+        self.seats[number] = None;
+        // If it is wanted after all, the next `resize` must not take the crew for complete.
+        if self.is_wanted(number) {
+            self.wanted = usize::MAX;
+        }
+    }
+
+    pub fn has_free_worker(&self) -> bool {
+        self.coming.is_some() || !self.idle.is_empty()
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (&Arc<Desk>, &Assignment)> {
+        self.seats.iter().flatten().filter_map(|seat| Some((&seat.desk, seat.run.as_ref()?)))
+    }
+}

@@ -1,0 +1,93 @@
+use std::sync::Arc;
+
+use super::shared::Shared;
+use crate::model::{Event, EventError};
+use crate::queue::Cursor;
+
+/// The way into a controller, for its sources and its operator. Cheap to clone, and usable from any thread.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) shared: Arc<Shared>,
+}
+
+/// How things stood when nothing was left to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settled {
+    /// Keys that are failing, and have no retry to come.
+    pub gave_up: usize,
+}
+
+impl Handle {
+    /// The name that the controller was built with.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    /// Tells the controller of an event. It never waits for a run, and events for one key merge.
+    ///
+    /// # Errors
+    ///
+    /// If the event, or the number of keys, is past its limit.
+    pub fn send(&self, event: Event) -> Result<(), EventError> {
+        let shared = &*self.shared;
+        let mut core = shared.core.lock();
+        if let Some(recorder) = &shared.services.recorder {
+            event.check_size()?;
+            recorder.event(shared.services.clock.now(), &event);
+        }
+        if core.engine.absorb(&event) {
+            return Ok(());
+        }
+        let now = shared.services.clock.now();
+        core.engine.handle_event(now, event)?;
+        shared.follow_up(&mut core, now);
+        Ok(())
+    }
+
+    /// Lets runs start, in a controller built with [`wait_for_sync`](super::Builder::wait_for_sync).
+    pub fn synced(&self) {
+        self.shared.update(|core, now| {
+            if !std::mem::replace(&mut core.synced, true) {
+                self.shared.services.recorder.iter().for_each(|recorder| recorder.synced(now));
+            }
+        });
+    }
+
+    /// Sends [`Cause::Deleted`](crate::Cause::Deleted) for each key from saved state that no event has named
+    /// since. Call it once a source has listed all of its objects, to catch deletions made during downtime.
+    pub fn delete_unlisted(&self) {
+        let mut cursor = Cursor::default();
+        self.shared.in_steps(|engine, now| {
+            let Some(events) = engine.unlisted(&mut cursor) else { return false };
+            for event in events {
+                self.shared.services.recorder.iter().for_each(|recorder| recorder.event(now, &event));
+                // The engine holds the key, so no limit can refuse it.
+                let _ = engine.handle_event(now, event);
+            }
+            true
+        });
+    }
+
+    /// Completes when no run is in flight, and every key has succeeded or given up. It does not wait for the
+    /// timers of healthy keys.
+    pub async fn settled(&self) -> Settled {
+        loop {
+            let progress = self.shared.progress.notified();
+            {
+                let mut core = self.shared.core.lock();
+                if core.engine.is_settled() {
+                    return Settled { gave_up: core.engine.counts().gave_up };
+                }
+                core.awaits_settling = true;
+            }
+            progress.await;
+        }
+    }
+}
+
+impl std::fmt::Debug for Handle {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.debug_tuple("Handle").field(&self.shared.name).finish()
+    }
+}

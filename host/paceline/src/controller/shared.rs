@@ -1,0 +1,163 @@
+//! What the handles, the workers and the driver share, and the one lock over it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::crew::Crew;
+use super::desk::Desk;
+use super::swaps::Swaps;
+use crate::balance::Pool;
+use crate::engine::Engine;
+use crate::model::{Clock, Instant};
+use crate::policy::Host;
+use crate::quota::{Account, Quotas};
+use crate::status::Phase;
+use crate::trace::Recorder;
+
+pub struct Shared {
+    pub name: String,
+    /// Never held across an await, and never while another lock of the controller's is taken.
+    pub core: Mutex<Core>,
+    pub services: Arc<Services>,
+    pub swaps: Swaps,
+    pub host: Host,
+    pub quotas: Quotas,
+    pub pool: Option<Pool>,
+    pub policy_file: Option<PathBuf>,
+    pub wake_driver: Notify,
+    /// For those who wait until the controller has settled, or until a cancelled run has ended.
+    pub progress: Notify,
+    /// Indexed by [`Sleeper`].
+    pub activity: [Notify; 2],
+}
+
+/// What a run may use.
+pub struct Services {
+    pub clock: Clock,
+    pub account: Account,
+    pub recorder: Option<Recorder>,
+}
+
+pub struct Core {
+    pub engine: Engine,
+    pub crew: Crew,
+    /// Never [`Phase::Syncing`]: `synced` tells that.
+    pub phase: Phase,
+    pub synced: bool,
+    /// When the driver will wake by itself.
+    pub driver_wakes: Instant,
+    pub awaits_settling: bool,
+    /// Whether each [`Sleeper`] has been told of activity since it last looked.
+    pub told: [bool; 2],
+}
+
+/// A task that has nothing to do while the controller is idle.
+#[derive(Clone, Copy)]
+pub enum Sleeper {
+    Saver,
+    Probation,
+}
+
+impl Core {
+    pub fn may_start(&self) -> bool {
+        self.phase == Phase::Running && self.synced
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        matches!(self.phase, Phase::Stopping | Phase::Stopped)
+    }
+}
+
+impl Shared {
+    /// The clock is read under the lock, so that the engine never sees it go back.
+    pub fn lock(&self) -> (MutexGuard<'_, Core>, Instant) {
+        let core = self.core.lock();
+        (core, self.services.clock.now())
+    }
+
+    /// Changes the engine, and wakes whoever then has work.
+    pub fn update<T>(&self, change: impl FnOnce(&mut Core, Instant) -> T) -> T {
+        let (mut core, now) = self.lock();
+        let result = change(&mut core, now);
+        self.follow_up(&mut core, now);
+        result
+    }
+
+    /// Repeats `step` until it says false, and lets everybody who waits for the lock go between steps.
+    pub fn in_steps(&self, mut step: impl FnMut(&mut Engine, Instant) -> bool) {
+        loop {
+            let (mut core, now) = self.lock();
+            let more = step(&mut core.engine, now);
+            self.wake_for_work(&mut core, now);
+            MutexGuard::unlock_fair(core);
+            if !more {
+                return;
+            }
+        }
+    }
+
+    pub fn follow_up(&self, core: &mut Core, now: Instant) {
+        self.wake_for_work(core, now);
+        if core.told != [true; 2] {
+            let untold = self.activity.iter().zip(core.told).filter(|(_, told)| !told);
+            untold.for_each(|(sleeper, _)| sleeper.notify_one());
+            core.told = [true; 2];
+        }
+    }
+
+    fn wake_for_work(&self, core: &mut Core, now: Instant) {
+        let deadline = self.next_deadline(core, now);
+        if deadline < core.driver_wakes {
+            core.driver_wakes = deadline;
+            self.wake_driver.notify_one();
+        }
+    }
+
+    /// Wakes a worker if one is needed, and says when the driver is.
+    fn next_deadline(&self, core: &mut Core, now: Instant) -> Instant {
+        if core.awaits_settling && core.engine.is_settled() {
+            core.awaits_settling = false;
+            self.progress.notify_waiters();
+        }
+        let has_work = core.may_start() && core.engine.has_candidate();
+        let look_again = if has_work { core.crew.rouse(now) } else { Instant::MAX };
+        core.engine.poll_timeout().map_or(look_again, |timeout| timeout.min(look_again))
+    }
+
+    /// One round of the driver. Gives when to come back, and the desks that need a new worker.
+    pub fn drive(&self) -> (Instant, Vec<Arc<Desk>>) {
+        let (mut core, now) = self.lock();
+        core.engine.handle_timeout(now);
+        let workers = if core.is_stopping() { 0 } else { core.engine.config().workers };
+        let new_desks = core.crew.resize(workers, &self.services);
+        core.driver_wakes = self.next_deadline(&mut core, now);
+        let deadline = core.driver_wakes;
+        MutexGuard::unlock_fair(core);
+        (deadline, new_desks)
+    }
+
+    pub async fn sleep_until(&self, deadline: Instant) {
+        let clock = &self.services.clock;
+        match deadline {
+            Instant::MAX => std::future::pending().await,
+            // A timer would round up to the next millisecond, between every two batches.
+            passed if passed <= clock.now() => tokio::task::yield_now().await,
+            _ => tokio::time::sleep_until(clock.deadline(deadline)).await,
+        }
+    }
+
+    /// Waits until something has happened since the last call, and then for `delay` more.
+    pub async fn activity(&self, sleeper: Sleeper, delay: Duration) {
+        self.activity[sleeper as usize].notified().await;
+        tokio::time::sleep(delay).await;
+        self.core.lock().told[sleeper as usize] = false;
+    }
+
+    pub fn set_phase(&self, phase: Phase) {
+        self.update(|core, _| core.phase = phase);
+    }
+}

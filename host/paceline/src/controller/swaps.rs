@@ -1,0 +1,236 @@
+//! Changes of policy: from the watched file, from code, and back again. The latest change wins.
+
+use std::collections::VecDeque;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::probation::Probation;
+use super::shared::Shared;
+use super::{Handle, off_thread};
+use crate::config::{Config, ConfigError};
+use crate::engine::{DryRunner, Prepared};
+use crate::model::Printable;
+use crate::policy::{Policy, PolicyError, Slot};
+use crate::status::{Change, ChangeKind, DryRun, Rejection};
+
+/// How many changes in a row can be rolled back.
+const MOST_UNDONE: usize = 10;
+
+/// Why the policies stayed as they were.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SwapError {
+    /// A value is out of its range.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    /// A policy did not start.
+    #[error(transparent)]
+    Policy(#[from] PolicyError),
+    /// Change the quota in [`Handle::config`], and [`apply`](Handle::apply) that.
+    #[error("a quota has a name, so it changes through `apply`, not `swap`")]
+    UnnamedQuota,
+    /// Apply the policies that you want instead.
+    #[error("there is no earlier change to roll back")]
+    NothingToRollBack,
+}
+
+pub struct Swaps {
+    /// Held for the whole of a change, so that two cannot undo each other.
+    pub one_at_a_time: Mutex<()>,
+    /// Held only briefly, so that `status` does not wait for a compiler.
+    pub log: Mutex<Log>,
+}
+
+pub struct Log {
+    pub last_change: Change,
+    /// The configurations before this one, with their sources, oldest first.
+    pub earlier: VecDeque<(Arc<Config>, String)>,
+    pub last_rejection: Option<Rejection>,
+    pub probation: Option<Probation>,
+    pub swaps: u64,
+    pub rejections: u64,
+    pub automatic_rollbacks: u64,
+}
+
+impl Swaps {
+    pub fn new(source: String) -> Self {
+        let last_change = Change { at: SystemTime::now(), kind: ChangeKind::Start, source };
+        let (earlier, last_rejection, probation, swaps, rejections, automatic_rollbacks) = Default::default();
+        let log =
+            Log { last_change, earlier, last_rejection, probation, swaps, rejections, automatic_rollbacks };
+        Self { one_at_a_time: Mutex::new(()), log: Mutex::new(log) }
+    }
+}
+
+impl Handle {
+    /// The settings and policies in force.
+    pub fn config(&self) -> Config {
+        Config::clone(&self.shared.config())
+    }
+
+    /// Puts `config` in force between two decisions. No key, timer or count is lost, and a policy that is
+    /// unchanged is not restarted. Logs and the status name `source` as where it came from.
+    ///
+    /// It stands until the next change, whether that comes from code or from the watched policy file.
+    ///
+    /// # Errors
+    ///
+    /// If any part of it is refused, nothing changes.
+    pub async fn apply(&self, config: Config, source: &str) -> Result<(), SwapError> {
+        let (shared, source) = (self.shared.clone(), source.to_owned());
+        off_thread(move || shared.change(ChangeKind::Apply, &source, |old| *old = config)).await
+    }
+
+    /// As [`apply`](Self::apply), for one slot. A `limit` replaces the whole chain.
+    pub async fn swap(&self, slot: Slot, policy: Policy) -> Result<(), SwapError> {
+        let (shared, source) = (self.shared.clone(), policy.origin().to_owned());
+        let edit: fn(&mut Config, Policy) = match slot {
+            Slot::Dedup => |config, policy| config.dedup = policy,
+            Slot::Limit => |config, policy| config.limit = vec![policy],
+            Slot::Backoff => |config, policy| config.backoff = policy,
+            Slot::Balance => |config, policy| config.balance = policy,
+            Slot::Quota => return Err(SwapError::UnnamedQuota),
+        };
+        off_thread(move || shared.change(ChangeKind::Apply, &source, |config| edit(config, policy))).await
+    }
+
+    /// Undoes the last change, and gives the source of what is then in force. Ten can be undone in a row.
+    pub async fn rollback(&self) -> Result<String, SwapError> {
+        let shared = self.shared.clone();
+        off_thread(move || {
+            let _one_at_a_time = shared.swaps.one_at_a_time.lock();
+            shared.roll_back(ChangeKind::Rollback)
+        })
+        .await
+    }
+
+    /// What [`apply`](Self::apply) would do now. It changes nothing.
+    pub async fn dry_run(&self, config: Config) -> Result<DryRun, SwapError> {
+        let shared = self.shared.clone();
+        off_thread(move || shared.dry_run(&config)).await
+    }
+
+    /// Logs, and shows in the status, that policies from `source` could not even be read.
+    pub fn reject(&self, source: &str, reason: &dyn Display) {
+        self.shared.reject(source, reason);
+    }
+}
+
+impl Shared {
+    pub fn config(&self) -> Arc<Config> {
+        self.core.lock().engine.config().clone()
+    }
+
+    pub fn change(
+        &self,
+        kind: ChangeKind,
+        source: &str,
+        edit: impl FnOnce(&mut Config),
+    ) -> Result<(), SwapError> {
+        let _one_at_a_time = self.swaps.one_at_a_time.lock();
+        let old = self.config();
+        let mut new = Config::clone(&old);
+        edit(&mut new);
+        // Saving a file again must not use up a step of `rollback`.
+        if new == *old {
+            self.swaps.log.lock().last_change = Change { at: SystemTime::now(), kind, source: source.into() };
+            tracing::info!(controller = %Printable(&self.name), "{} changes nothing", Printable(source));
+            return Ok(());
+        }
+        let slots = self.install(&old, &new).inspect_err(|error| self.reject(source, error))?;
+
+        let mut log = self.swaps.log.lock();
+        if log.earlier.len() == MOST_UNDONE {
+            log.earlier.pop_front();
+        }
+        let old_source = log.last_change.source.clone();
+        log.probation = Some(Probation::new(self.services.clock.now(), &old, &new, slots));
+        log.earlier.push_back((old, old_source));
+        log.record(kind, source);
+        tracing::info!(controller = %Printable(&self.name), "applied {}", Printable(source));
+        Ok(())
+    }
+
+    /// The caller holds `one_at_a_time`.
+    pub fn roll_back(&self, kind: ChangeKind) -> Result<String, SwapError> {
+        let earlier = self.swaps.log.lock().earlier.back().cloned();
+        let (config, source) = earlier.ok_or(SwapError::NothingToRollBack)?;
+        self.install(&self.config(), &config)?;
+
+        let mut log = self.swaps.log.lock();
+        log.earlier.pop_back();
+        log.probation = None;
+        log.record(kind, &source);
+        tracing::info!(controller = %Printable(&self.name), "rolled back to the earlier {}", Printable(&source));
+        Ok(source)
+    }
+
+    pub fn reject(&self, source: &str, reason: &dyn Display) {
+        let reason = reason.to_string();
+        let one_line = reason.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+        let (name, shown) = (Printable(&self.name), Printable(source));
+        tracing::error!(controller = %name, "rejected {shown}, and changed nothing: {}", Printable(&one_line));
+        let mut log = self.swaps.log.lock();
+        log.last_rejection = Some(Rejection { at: SystemTime::now(), source: source.into(), reason });
+        log.rejections += 1;
+    }
+
+    /// Gives the slots that changed. All that can fail comes before the first thing that takes effect.
+    fn install(&self, old: &Config, new: &Config) -> Result<Vec<Slot>, SwapError> {
+        new.validate()?;
+        let prepared = Prepared::new(new, &self.host, Some(old), &[])?;
+        let slots = self.changed_slots(&prepared, old, new);
+        self.install_services(new)?;
+        let replaced = self.update(|core, now| {
+            self.services.recorder.iter().for_each(|recorder| recorder.swap(now, new));
+            core.engine.swap(now, prepared)
+        });
+        drop(replaced);
+        self.wake_driver.notify_one();
+        Ok(slots)
+    }
+
+    /// The quotas and the pool.
+    pub fn install_services(&self, config: &Config) -> Result<(), PolicyError> {
+        let host = config.host(&self.host);
+        let quotas = self.services.account.prepare(config, &host)?;
+        if let Some(pool) = &self.pool {
+            pool.commit(pool.prepare(config, &host)?)?;
+        }
+        self.services.account.commit(quotas);
+        Ok(())
+    }
+
+    fn dry_run(&self, new: &Config) -> Result<DryRun, SwapError> {
+        new.validate()?;
+        let (old, host) = (self.config(), new.host(&self.host));
+        let retimed: &[Slot] =
+            if new.max_delay == old.max_delay { &[] } else { &[Slot::Limit, Slot::Backoff] };
+        let prepared = Prepared::new(new, &self.host, Some(&old), retimed)?;
+        self.services.account.prepare(new, &host)?;
+        self.pool.as_ref().map(|pool| pool.prepare(new, &host)).transpose()?;
+
+        let slots = self.changed_slots(&prepared, &old, new);
+        let keys = self.core.lock().engine.counts();
+        let mut runner = DryRunner::new(prepared, slots, keys);
+        self.in_steps(|engine, now| runner.step(now, engine));
+        Ok(runner.findings)
+    }
+
+    fn changed_slots(&self, prepared: &Prepared, old: &Config, new: &Config) -> Vec<Slot> {
+        let mut slots = prepared.slots();
+        slots.extend((old.quotas != new.quotas).then_some(Slot::Quota));
+        slots.extend((old.balance != new.balance && self.pool.is_some()).then_some(Slot::Balance));
+        slots
+    }
+}
+
+impl Log {
+    fn record(&mut self, kind: ChangeKind, source: &str) {
+        self.last_change = Change { at: SystemTime::now(), kind, source: source.into() };
+        self.swaps += 1;
+    }
+}

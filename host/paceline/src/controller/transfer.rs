@@ -1,0 +1,85 @@
+//! Keys that move: into saved state, out of it, and between the replicas of a sharded controller.
+
+use std::future::Future;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::shared::Shared;
+use super::{Handle, off_thread};
+use crate::engine::{KeyFilter, Restoring, Saving, State};
+
+impl Handle {
+    /// The controller's state, for a store of your own. Runs go on meanwhile, and one that is in flight is
+    /// saved as still owed.
+    pub async fn save(&self) -> State {
+        let shared = self.shared.clone();
+        off_thread(move || shared.save(Saving::default())).await
+    }
+
+    /// Takes in the keys of `state` that it does not hold, as when it takes over from another replica.
+    pub async fn restore(&self, state: State) {
+        let shared = self.shared.clone();
+        off_thread(move || shared.restore(state)).await;
+    }
+
+    /// Makes the keys that `owns` accepts the only ones that this controller serves.
+    ///
+    /// From this call on, other keys do not start, their events are dropped, and their runs are cancelled,
+    /// which is no failure. The future completes when those runs have ended, and hands over the keys that
+    /// this call took away. `owns` is called under the controller's lock, so it must be quick.
+    pub fn assign<Owns>(&self, owns: Owns) -> impl Future<Output = State> + Send + use<Owns>
+    where
+        Owns: Fn(&str) -> bool + Send + Sync + 'static,
+    {
+        let (shared, owns): (_, KeyFilter) = (self.shared.clone(), Arc::new(owns));
+        let (taken, cancelled) = shared.update(|core, _| {
+            let owned = core.engine.assign(owns.clone());
+            let taken: KeyFilter =
+                Arc::new(move |key| owned.as_ref().is_none_or(|owned| owned(key)) && !owns(key));
+            let runs = core.crew.runs().filter(|(_, run)| taken(&run.key));
+            let cancelled: Vec<_> = runs.map(|(desk, run)| (desk.clone(), run.serial)).collect();
+            cancelled.iter().for_each(|(desk, serial)| desk.cancel(*serial));
+            (taken, cancelled)
+        });
+        async move {
+            loop {
+                let progress = shared.progress.notified();
+                let is_cancelled =
+                    |desk, serial| cancelled.iter().any(|run| Arc::ptr_eq(&run.0, desk) && run.1 == serial);
+                if !shared.core.lock().crew.runs().any(|(desk, run)| is_cancelled(desk, run.serial)) {
+                    break;
+                }
+                progress.await;
+            }
+            off_thread(move || {
+                let state = shared.save(Saving::handing_over(taken));
+                state.keys().for_each(|key| shared.services.account.forget(key));
+                state
+            })
+            .await
+        }
+    }
+}
+
+impl Shared {
+    pub fn save(&self, mut saving: Saving) -> State {
+        self.in_steps(|engine, now| saving.step(now, engine));
+        let mut state = saving.finish(self.services.clock.now(), SystemTime::now());
+        *state.quotas() = self.services.account.save();
+        state
+    }
+
+    pub fn restore(&self, mut state: State) {
+        state.shift(self.services.clock.now(), SystemTime::now());
+        self.restore_in_place(state);
+    }
+
+    /// For state whose timeline this controller's clock continues.
+    pub fn restore_in_place(&self, mut state: State) {
+        self.services.account.restore(state.quotas());
+        let mut restoring = Restoring::new(state);
+        self.in_steps(|engine, now| {
+            restoring.step(now, engine, |engine, started| engine.handle_abort(now, started))
+        });
+    }
+}

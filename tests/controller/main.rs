@@ -1,1 +1,10 @@
-//! End-to-end tests: controller.
+//! The live controller with the standard policies, as an embedder uses it. Time is tokio's paused clock
+//! wherever it can be, so the tests assert exact times and never wait for them.
+
+mod harness;
+mod operating;
+mod promises;
+mod runs;
+mod shards;
+mod state;
+mod swaps;

@@ -1,0 +1,111 @@
+use std::fs;
+use std::time::Duration;
+
+use paceline::status::WaitsFor;
+use paceline::{BuildError, Cause, Event, State, StateError};
+
+use crate::harness::*;
+
+const HOUR_BACKOFF: &str = "[backoff]\nsettings = { base = '1h', max = '100h', jitter = 0 }";
+
+/// The wall time between a save and its restore counts, so this allows for a slow machine.
+fn minutes_left(live: &Live, key: &str) -> u64 {
+    live.handle.explain(key).unwrap().left.unwrap().as_secs().div_ceil(600) * 10
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_keeps_the_backoff_and_downtime_edits_and_deletions_are_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let builder = || builder(HOUR_BACKOFF).state_file(folder.path().join("state"));
+    let list = |live: &Live, key, version| {
+        live.handle.send(Event::new(key, Cause::Listed).version(version)).unwrap()
+    };
+
+    let live = Live::start(builder(), fail).await;
+    ["same", "edited", "deleted"].into_iter().for_each(|key| list(&live, key, "1"));
+    live.until(3700).await;
+    live.crash().await;
+
+    let live = Live::start(builder(), fail).await;
+    list(&live, "same", "1");
+    list(&live, "edited", "2");
+    live.handle.delete_unlisted();
+    live.until(1).await;
+    assert_eq!((live.starts("same"), minutes_left(&live, "same")), (vec![], 120));
+    let cause = |key| live.handle.explain(key).unwrap().runs[0].cause;
+    assert_eq!((cause("edited"), cause("deleted")), (Some(Cause::Changed), Some(Cause::Deleted)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_keeps_memos_and_holds_and_asks_a_different_backoff_again() {
+    let limit = "\n[limit]\nsettings = { per_key = { every = '10h' } }";
+    let live = Live::start(builder(&format!("{HOUR_BACKOFF}{limit}")), fail).await;
+    ["limited", "retimed"].into_iter().for_each(|key| live.send(key, Cause::Created));
+    live.handle.hold("held", Duration::from_secs(7200)).await.unwrap();
+    live.until(1).await;
+    let state = State::from_bytes(&live.stop().await.save().await.to_bytes()).unwrap();
+
+    let live = Live::start(
+        builder(&format!("[backoff]\nsettings = {{ base = '30m', max = '1h', jitter = 0 }}{limit}"))
+            .state(state),
+        fail,
+    )
+    .await;
+    ["limited", "held"].into_iter().for_each(|key| live.send(key, Cause::Changed));
+    live.until(1).await;
+    let waits_for = |key| live.handle.explain(key).unwrap().waits_for;
+    assert_eq!(
+        (live.runs(), waits_for("limited"), waits_for("held")),
+        (0, WaitsFor::KeyLimit, WaitsFor::Hold)
+    );
+    assert_eq!(minutes_left(&live, "retimed"), 30);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_controller_saves_the_same_state_again() {
+    let live = Live::start(builder(HOUR_BACKOFF), fail).await;
+    live.send("a", Cause::Created);
+    live.until(60).await;
+    let first = live.handle.save().await;
+    live.until(120).await;
+    assert!(live.handle.save().await.same_as(&first));
+    live.until(3700).await;
+    assert!(!live.handle.save().await.same_as(&first));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
+    let live = Live::start(builder(HOUR_BACKOFF), fail).await;
+    live.send("a", Cause::Created);
+    let good = live.handle.save().await.to_bytes();
+    let altered = |place: usize| {
+        let mut bytes = good.clone();
+        bytes[place] += 1;
+        bytes
+    };
+    for length in 0..good.len() {
+        assert!(matches!(State::from_bytes(&good[..length]), Err(StateError::Damaged)), "cut at {length}");
+    }
+    let version_place = "paceline state\n".len();
+    assert!(matches!(State::from_bytes(&altered(version_place)), Err(StateError::Newer(2))));
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    let mut bad = vec![altered(version_place), altered(good.len() - 9), b"workers = 4".to_vec(), Vec::new()];
+    for bytes in &bad {
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(builder("").state_file(&path).build().await.unwrap().handle().status().keys.total, 0);
+    }
+    let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
+    let mut kept: Vec<_> = files.filter(|file| *file != path).map(|file| fs::read(file).unwrap()).collect();
+    kept.sort();
+    bad.sort();
+    assert_eq!(kept, bad);
+}
+
+#[tokio::test]
+async fn a_state_file_that_cannot_be_written_fails_the_build() {
+    let folder = tempfile::tempdir().unwrap();
+    let error = builder("").state_file(folder.path().join("missing/state")).build().await.unwrap_err();
+    assert!(matches!(error, BuildError::State(_)) && error.to_string().contains("missing/state"), "{error}");
+}

@@ -1,0 +1,56 @@
+//! What a run does: take its tokens, then start the command or send the POST.
+
+use std::sync::Arc;
+
+use paceline::quota::Quota;
+use paceline::{Cause, Done, Failure, Handle, Run};
+
+use super::command::Command;
+use super::http::Http;
+
+pub enum Action {
+    Command(Command),
+    Http(Http),
+}
+
+#[derive(Clone)]
+pub struct Reconciler {
+    action: Arc<Action>,
+    quotas: Arc<[String]>,
+}
+
+impl Reconciler {
+    pub fn new(action: Action, mut quotas: Vec<String>) -> Self {
+        quotas.sort();
+        quotas.dedup();
+        Self { action: Arc::new(action), quotas: quotas.into() }
+    }
+
+    /// Refuses a `--take` that names no quota of the controller's policy file.
+    pub fn check(&self, handle: &Handle) -> anyhow::Result<()> {
+        let config = handle.config();
+        let Some(name) = self.quotas.iter().find(|name| !config.quotas.contains_key(*name)) else {
+            return Ok(());
+        };
+        let names = config.quotas.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+        let known = if names.is_empty() { "none" } else { &names };
+        anyhow::bail!("--take {name}: the policy file has no [quota.{name}]; its quotas are: {known}")
+    }
+
+    /// One run. A command gets `input` on its standard input.
+    pub async fn reconcile(self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+        if !self.quotas.is_empty() {
+            // A permit that nobody reports hears how the run went.
+            let _permit = run.take(self.quotas.iter().map(Quota::named))?;
+        }
+        match &*self.action {
+            Action::Command(command) => command.reconcile(run, input).await,
+            Action::Http(http) => http.reconcile(&run, input).await,
+        }
+    }
+}
+
+/// The cause of the event that a run serves, or `timer` for a retry or a requeue.
+pub fn cause_name(run: &Run) -> &'static str {
+    run.cause().map_or("timer", Cause::as_str)
+}

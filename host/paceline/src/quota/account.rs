@@ -86,17 +86,14 @@ impl Account {
             && self.quotas.with(|state, _| state.runs.get(&self.caller(key)).is_some_and(|run| run.refused))
     }
 
-    /// The key's run has ended, and the queue has heard of it.
+    /// The key's run has ended. Call it before its next run starts.
     pub fn settle(&self, key: &SmolStr, outcome: Outcome, hint: Option<Duration>, error: Option<&ArcStr>) {
         if !self.in_use.load(Ordering::Acquire) {
             return;
         }
         let caller = self.caller(key);
         self.quotas.with(|state, now| {
-            let report = Report { outcome, hint, error: error.cloned() };
-            for pass in state.runs.remove(&caller).into_iter().flat_map(|run| run.unreported) {
-                state.ledger.report(now, pass, Some(&report));
-            }
+            state.end_run(now, &caller, Some(&Report { outcome, hint, error: error.cloned() }));
             state.ledger.settle(now, &caller, outcome == Outcome::Deferred);
         });
     }
@@ -109,11 +106,16 @@ impl Account {
         }
     }
 
-    /// Takes the key out of the line.
+    /// Takes the key out of the line, and ends any run of it without telling the policies.
     pub fn forget(&self, key: &str) {
-        if self.in_use.load(Ordering::Acquire) {
-            self.quotas.with(|state, now| state.ledger.forget(now, &self.caller(&key.into())));
+        if !self.in_use.load(Ordering::Acquire) {
+            return;
         }
+        let caller = self.caller(&key.into());
+        self.quotas.with(|state, now| {
+            state.end_run(now, &caller, None);
+            state.ledger.forget(now, &caller);
+        });
     }
 
     pub fn waits_for(&self, key: &str) -> Option<String> {

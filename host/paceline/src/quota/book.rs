@@ -11,8 +11,9 @@ use super::ledger::{AccountId, Report};
 use super::line::{Closure, Gate, Ticket, shrink};
 use super::rules::Rules;
 use super::store::{Lease, Remote};
-use super::{PolicyStatus, Quota, QuotaStatus, ShadowStatus};
+use super::{Quota, QuotaStatus};
 use crate::model::{Admission, Instant, Pause, Scope};
+use crate::status::{Comparison, Disagreement, PolicyStatus, ShadowStatus};
 
 /// The most grants set aside at once. Each answer replays them, so they bound its cost.
 const MOST_HELD: usize = 256;
@@ -77,7 +78,7 @@ pub(super) struct Book {
     pub restored: bool,
     pub out: Out,
     pub counts: QuotaStatus,
-    pub shadow_counts: ShadowStatus,
+    pub comparison: Comparison,
 }
 
 /// The permits that are out.
@@ -134,7 +135,7 @@ impl Book {
             restored: false,
             out: Out::default(),
             counts: QuotaStatus { name: name.to_string(), ..QuotaStatus::default() },
-            shadow_counts: ShadowStatus::default(),
+            comparison: Comparison::default(),
         }
     }
 
@@ -246,10 +247,18 @@ impl Book {
         let running = self.out.with(want, std::iter::empty());
         let answer =
             if admitted { shadow.charge(now, want, running) } else { shadow.ask(now, want, running) };
-        let disagrees = (answer == Admission::Go) != admitted;
-        self.shadow_counts.compared += 1;
-        self.shadow_counts.disagreements += u64::from(disagrees);
-        self.shadow_counts.stricter += u64::from(disagrees && admitted);
+        let comparison = &mut self.comparison;
+        comparison.asked += 1;
+        let count = match (shadow.is_faulting(), admitted, answer == Admission::Go) {
+            (true, ..) => return comparison.unanswered += 1,
+            (_, true, true) | (_, false, false) => return comparison.agreed += 1,
+            (_, true, false) => &mut comparison.later,
+            (_, false, true) => &mut comparison.sooner,
+        };
+        *count += 1;
+        let word = |go| if go { "go" } else { "wait" }.to_owned();
+        let key = want.subject.to_string();
+        comparison.last = Some(Disagreement { key, real: word(admitted), shadow: word(!admitted) });
     }
 
     pub fn hear(&mut self, now: Instant, want: &Quota, taken: (Instant, Mode), report: &Report) {
@@ -274,9 +283,9 @@ impl Book {
     }
 
     pub fn status(&self, waiting: usize) -> QuotaStatus {
-        let policies = |judge: &Judge| PolicyStatus::of_chain(judge.chain());
+        let policies = |judge: &Judge| PolicyStatus::of_each(judge.chain().links());
         let fallback = self.rules.fallback.as_ref().map(policies).unwrap_or_default();
-        let shadow = |judge| ShadowStatus { policies: policies(judge), ..self.shadow_counts.clone() };
+        let shadow = |judge| ShadowStatus { policies: policies(judge), comparison: self.comparison.clone() };
         QuotaStatus {
             policies: policies(&self.rules.judge),
             waiting,

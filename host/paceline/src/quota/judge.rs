@@ -129,6 +129,11 @@ impl Judge {
         answer
     }
 
+    /// Whether the last answer was the fallback's.
+    pub fn is_faulting(&self) -> bool {
+        self.faulting_since.is_some()
+    }
+
     pub fn on_trial(&self) -> bool {
         !self.undo.is_empty()
     }

@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio::runtime;
 use tokio::sync::{Notify, watch};
 
-use super::ledger::{AccountId, Caller, Ledger, Pass};
+use super::ledger::{AccountId, Caller, Ledger, Pass, Report};
 use super::store::{self, RemoteId};
 use crate::model::{Clock, Instant};
 
@@ -56,6 +56,12 @@ impl State {
     pub fn new_id(&mut self) -> u64 {
         self.last_id += 1;
         self.last_id
+    }
+
+    pub fn end_run(&mut self, now: Instant, caller: &Caller, report: Option<&Report>) {
+        for pass in self.runs.remove(caller).into_iter().flat_map(|run| run.unreported) {
+            self.ledger.report(now, pass, report);
+        }
     }
 
     pub fn run(&mut self, caller: &Caller) -> &mut RunRecord {

@@ -43,8 +43,7 @@ pub use layer::{QuotaLayer, QuotaService, RequestError};
 pub use permit::Permit;
 pub use quotas::Quotas;
 pub use request::Quota;
-pub(crate) use rules::Prepared as PreparedQuotas;
-pub use status::{PolicyStatus, QuotaStatus, ShadowStatus, StoreStatus};
+pub use status::{QuotaStatus, StoreStatus};
 
 /// Quotas with no I/O and no clock. It may change in any release.
 #[cfg(feature = "internals")]

@@ -77,6 +77,12 @@ impl Quotas {
         self.0.0.state.lock().ledger.status()
     }
 
+    /// Whether both are the same set.
+    #[cfg(feature = "admin")]
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub(super) fn with<Result>(&self, work: impl FnOnce(&mut State, Instant) -> Result) -> Result {
         self.0.0.with(work)
     }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Chain, Guest};
+use crate::status::{PolicyStatus, ShadowStatus};
 
 /// One quota, as this process sees it. Counts run from when the quota was first defined.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,32 +34,8 @@ pub struct QuotaStatus {
     pub shadow: Option<ShadowStatus>,
 }
 
-/// One of a quota's policies. Counts run from when it was swapped in.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct PolicyStatus {
-    /// What it calls itself.
-    pub name: String,
-    /// Its version.
-    pub version: String,
-    /// Its standard name, path or `oci://` address.
-    pub origin: String,
-    /// The digest of its bytes.
-    pub digest: String,
-    /// The questions that it was asked.
-    pub decisions: u64,
-    /// How often it trapped, hung or answered nonsense.
-    pub faults: u64,
-    /// The questions that it could not answer.
-    pub fallbacks: u64,
-    /// The fuel that it has burnt.
-    pub fuel: u64,
-    /// What went wrong last.
-    pub last_fault: Option<String>,
-}
-
 /// The server that keeps a quota for a fleet.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StoreStatus {
     /// Its URL, without the password.
@@ -74,39 +50,4 @@ pub struct StoreStatus {
     pub problem: Option<String>,
     /// The policies of the local share, which decide while it is not healthy.
     pub fallback: Vec<PolicyStatus>,
-}
-
-/// How a quota's shadow compares with the policies in force.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ShadowStatus {
-    /// The shadow's policies.
-    pub policies: Vec<PolicyStatus>,
-    /// Takes that both answered.
-    pub compared: u64,
-    /// Takes that one admitted and the other did not.
-    pub disagreements: u64,
-    /// Of those, the ones that the shadow would have refused.
-    pub stricter: u64,
-}
-
-impl PolicyStatus {
-    pub(super) fn of_chain(chain: &Chain) -> Vec<Self> {
-        chain.links().iter().map(Self::of).collect()
-    }
-
-    fn of(guest: &Guest) -> Self {
-        let stats = guest.stats();
-        Self {
-            name: guest.info().name.clone(),
-            version: guest.info().version.clone(),
-            origin: guest.policy().origin().into(),
-            digest: guest.policy().digest().into(),
-            decisions: stats.decisions,
-            faults: stats.faults,
-            fallbacks: stats.fallbacks,
-            fuel: stats.fuel,
-            last_fault: stats.last_fault,
-        }
-    }
 }

@@ -4,10 +4,10 @@ use smol_str::SmolStr;
 
 use super::{AccountId, Caller, Ledger, Stage};
 use crate::model::{Instant, Printable};
-use crate::quota::ShadowStatus;
 use crate::quota::book::Book;
 use crate::quota::rules::{Prepared, Rules};
 use crate::quota::store::Remote;
+use crate::status::Comparison;
 
 impl Ledger {
     /// Makes `prepared` what `account`'s policy file says.
@@ -93,7 +93,7 @@ impl Ledger {
                 new.inherit(old);
             }
             std::mem::swap(&mut rules.shadow, &mut book.rules.shadow);
-            book.shadow_counts = ShadowStatus::default();
+            book.comparison = Comparison::default();
         }
         if unchanged {
             return Some(rules);

@@ -111,6 +111,7 @@ pub struct Ledger {
     overdue: Option<Ticket>,
     controllers: HashMap<AccountId, Controller>,
     woken: VecDeque<Caller>,
+    last_save: Option<saved::Stamp>,
 }
 
 impl Ledger {

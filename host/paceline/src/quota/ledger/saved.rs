@@ -1,13 +1,18 @@
 //! The memos of every quota, across a restart. The line is not saved: its keys run again and rejoin it.
 
-use std::time::SystemTime;
+use std::hash::BuildHasher;
+use std::time::{Duration, SystemTime};
 
+use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::Ledger;
 use crate::model::Instant;
 use crate::policy::{MEMO_PARTS, SavedMemos};
+
+/// How far the wall clock may drift from the timeline before a save says so.
+const DRIFT: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -23,22 +28,46 @@ struct SavedJudge {
     parts: Vec<SavedMemos>,
 }
 
+/// The moment of a save. Later saves of the same memos use it too, and so give the same bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Stamp {
+    now: Instant,
+    wall: Instant,
+    digest: u64,
+}
+
 impl Ledger {
-    /// The memos that are in this process. Empty if there are no quotas.
+    /// The memos that are in this process: empty if there are none, and the same bytes while they are the same.
     pub fn save(&mut self, now: Instant, wall: SystemTime) -> Vec<u8> {
-        if self.books.is_empty() {
-            return Vec::new();
+        let fresh = Stamp { now, wall: Instant::from_wall(wall), digest: 0 };
+        let in_step = |last: &Stamp| (fresh.wall - last.wall).abs_diff(now - last.now) < DRIFT;
+        let digest = |bytes: &[u8]| FixedState::default().hash_one(bytes);
+        if let Some(last) = self.last_save.filter(in_step) {
+            let bytes = self.save_as_of(now, last);
+            if digest(&bytes) == last.digest {
+                return bytes;
+            }
         }
-        let quotas = self.books.iter_mut().map(|(name, book)| {
+        let bytes = self.save_as_of(now, fresh);
+        self.last_save = Some(Stamp { digest: digest(&bytes), ..fresh });
+        bytes
+    }
+
+    fn save_as_of(&mut self, now: Instant, stamp: Stamp) -> Vec<u8> {
+        let quotas = self.books.iter_mut().filter_map(|(name, book)| {
             let judges = book.rules.judges().map(|judge| {
                 let judge = judge?;
                 let now = judge.time(now);
                 let parts = (0..MEMO_PARTS).map(|part| judge.chain_mut().save_memos(now, part));
-                Some(SavedJudge { now, parts: parts.filter(|part| !part.is_empty()).collect() })
+                let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+                (!parts.is_empty()).then(|| SavedJudge { now: judge.time(stamp.now), parts })
             });
-            (name.clone(), judges)
+            judges.iter().any(Option::is_some).then(|| (name.clone(), judges))
         });
-        let saved = Saved { wall: Instant::from_wall(wall), quotas: quotas.collect() };
+        let saved = Saved { wall: stamp.wall, quotas: quotas.collect() };
+        if saved.quotas.is_empty() {
+            return Vec::new();
+        }
         postcard::to_stdvec(&saved).expect("plain data can be written to memory")
     }
 

@@ -87,7 +87,8 @@ pub(super) fn decide(
     let changed =
         records.into_iter().filter(|(place, record)| read[place] != *record).map(|(place, record)| {
             let until = record.values().map(|memo| memo.until()).max().filter(|until| *until > now);
-            (place, until.map(|until| (record::encode(&record), until - snapshot.time)))
+            let bytes = until.map(|_| record::encode(&record)).unwrap_or_default();
+            (place, bytes, until.unwrap_or(now) - snapshot.time)
         });
     let writes = Writes { header: record::encode(&header), records: changed.collect() };
     let seen = Seen { epoch: header.epoch, serial: header.serial, reach: header.reach };

@@ -20,9 +20,10 @@ use std::time::Duration;
 use super::book::{Backing, Hold};
 use super::ledger::Report;
 use super::line::Ticket;
-use super::{PolicyStatus, Quota, StoreStatus};
+use super::{Quota, StoreStatus};
 use crate::config::StoreUrl;
 use crate::model::{Instant, Pause, Printable};
+use crate::status::PolicyStatus;
 
 pub(super) use worker::spawn;
 

@@ -90,8 +90,8 @@ pub(super) struct Snapshot {
 #[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only a server reads it"))]
 pub(super) struct Writes {
     pub header: Vec<u8>,
-    /// With how long to keep each. None deletes it.
-    pub records: Vec<(Place, Option<(Vec<u8>, Duration)>)>,
+    /// With how long to keep each. An empty one is deleted.
+    pub records: Vec<(Place, Vec<u8>, Duration)>,
 }
 
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -8,7 +8,7 @@ use redis::{Client, Connection, ConnectionAddr, RedisResult, Script};
 use super::RemoteId;
 use super::record::{Place, Snapshot, Writes};
 use crate::config::StoreUrl;
-use crate::model::{Instant, Printable, Scope, truncated};
+use crate::model::{Instant, Printable, Scope, nanos, truncated};
 
 /// For connecting, and for each answer.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -80,10 +80,8 @@ impl Server {
             .arg(&writes.header)
             .arg(me)
             .arg(u8::from(asks_for_turn));
-        for (place, value) in &writes.records {
-            let (bytes, life) =
-                value.as_ref().map_or((&[][..], Duration::ZERO), |(bytes, life)| (bytes, *life));
-            call.key(self.key_of(place)).arg(bytes).arg(crate::model::nanos(life) / 1_000_000 + 1);
+        for (place, bytes, life) in &writes.records {
+            call.key(self.key_of(place)).arg(bytes).arg(nanos(*life) / 1_000_000 + 1);
         }
         self.run(|connection| call.invoke(connection))
     }
@@ -115,6 +113,7 @@ impl Server {
         let client = Client::open(self.url.expose())?;
         if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
             // It fails if the program has chosen a provider already, and then that one is used.
+            #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
         let connection = client.get_connection_with_timeout(TIMEOUT)?;

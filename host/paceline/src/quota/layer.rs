@@ -115,7 +115,8 @@ fn judge<Reply>(response: &Response<Reply>) -> (Outcome, Option<Duration>) {
     }
 }
 
-fn retry_after(text: &str) -> Option<Duration> {
+/// The wait that a `Retry-After` header asks for, in either of its forms.
+pub fn retry_after(text: &str) -> Option<Duration> {
     if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
         return Some(text.parse().map_or(Duration::MAX, Duration::from_secs));
     }

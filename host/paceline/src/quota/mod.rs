@@ -49,6 +49,8 @@ pub use status::{QuotaStatus, StoreStatus};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    #[cfg(feature = "tower")]
+    pub use super::layer::retry_after;
     pub use super::ledger::{AccountId, Caller, Ledger, Pass, Report};
     pub use super::rules::Prepared;
 }

@@ -167,6 +167,10 @@ impl Ledger {
     /// Takes the caller out of the line. Its grants pass on.
     pub fn forget(&mut self, now: Instant, caller: &Caller) {
         if let Some(&ticket) = self.tickets.get(caller) {
+            let waiter = self.waiter(ticket);
+            let (wants, refused) = (waiter.wants.clone(), waiter.refused.take());
+            self.give_up(&wants);
+            self.give_up(&refused.unwrap_or_default());
             self.dismiss(ticket);
             self.handle_timeout(now);
         }
@@ -256,6 +260,13 @@ impl Ledger {
             self.waiters.insert(self.next_ticket, waiter);
             self.next_ticket
         })
+    }
+
+    /// A take of several units is no longer wanted. Its pauses may be longer than smaller takes need.
+    fn give_up(&mut self, wants: &[Quota]) {
+        for want in by_quota(wants).filter(|same| same.len() > 1 || same[0].cost > 1).flatten() {
+            Gate::around(want).iter().for_each(|gate| self.line.open(gate));
+        }
     }
 
     fn join_line(&mut self, ticket: Ticket) {

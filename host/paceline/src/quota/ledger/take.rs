@@ -35,7 +35,17 @@ impl Ledger {
         let obstacle = self.check(now, ticket, &wants).or_else(|| self.charge(now, &wants));
         let taken = match obstacle {
             None => Ok(self.issue(now, ticket, wants)),
-            Some(obstacle) => Err(self.refuse(now, caller, wants, obstacle)),
+            Some(obstacle) => {
+                let error = self.refuse(now, caller, &wants, obstacle);
+                match caller.filter(|_| error.is_refusal()) {
+                    Some(caller) => {
+                        let ticket = self.enrol(now, caller);
+                        self.waiter(ticket).refused = Some(wants);
+                    }
+                    None => self.give_up(&wants),
+                }
+                Err(error)
+            }
         };
         self.handle_timeout(now);
         taken
@@ -166,14 +176,14 @@ impl Ledger {
         &mut self,
         now: Instant,
         caller: Option<&Caller>,
-        wants: Vec<Quota>,
+        wants: &[Quota],
         obstacle: Obstacle,
     ) -> TakeError {
         let gate = match obstacle {
             Obstacle::Gate(gate) => gate,
             Obstacle::Never(want, reason) => return never(&want, reason),
         };
-        for same in by_quota(&wants) {
+        for same in by_quota(wants) {
             if let Some((want, reason)) =
                 self.books.get_mut(&same[0].name).and_then(|book| book.vet(now, same))
             {
@@ -195,16 +205,7 @@ impl Ledger {
             }
         }
         let retry_after = self.line.closure(&gate).and_then(|closure| closure.until).map(|until| until - now);
-        let error = TakeError::Refused {
-            quota: want.name.to_string(),
-            subject: want.subject.to_string(),
-            retry_after,
-        };
-        if let Some(caller) = caller {
-            let ticket = self.enrol(now, caller);
-            self.waiter(ticket).refused = Some(wants);
-        }
-        error
+        TakeError::Refused { quota: want.name.to_string(), subject: want.subject.to_string(), retry_after }
     }
 }
 

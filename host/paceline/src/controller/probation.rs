@@ -48,8 +48,20 @@ impl Shared {
         if probation.until <= self.services.clock.now() {
             return None;
         }
+        let mut newcomers: Vec<PolicyStatus> = Vec::new();
         let slots = self.core.lock().engine.slots();
-        let newcomers = slots.into_iter().filter(|of| probation.slots.contains(&of.slot)).flat_map(|of| of.policies);
+        newcomers.extend(
+            slots.into_iter().filter(|of| probation.slots.contains(&of.slot)).flat_map(|of| of.policies),
+        );
+        if !probation.quotas.is_empty() {
+            let quotas = self.quotas.status().into_iter();
+            newcomers.extend(
+                quotas.filter(|quota| probation.quotas.contains(&quota.name)).flat_map(|of| of.policies),
+            );
+        }
+        if probation.slots.contains(&Slot::Balance) {
+            newcomers.extend(self.pool.as_ref().map(|pool| pool.status().policy));
+        }
         let PolicyStatus { origin, decisions, fallbacks, last_fault, .. } = newcomers
             .into_iter()
             .find(|policy| policy.fallbacks >= FALLBACKS && policy.fallbacks * 2 > policy.decisions)?;

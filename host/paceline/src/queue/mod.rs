@@ -30,7 +30,7 @@ use std::time::Duration;
 use crate::model::{Instant, Pause};
 use entry::Entry;
 pub use finish::Ending;
-pub use inspect::{KeyCounts, KeyView, Waiting};
+pub use inspect::{KeyCounts, Waiting};
 pub use judge::Judge;
 use line::Line;
 use list::List;

@@ -10,6 +10,7 @@ use crate::policy::ScopedMemos;
 use crate::quota::Quota;
 use crate::quota::book::{Book, Out};
 use crate::quota::judge::Judge;
+use crate::quota::line::Ticket;
 
 /// How long after its pause a process keeps its place in the fleet's line.
 const GRACE: Duration = Duration::from_millis(500);
@@ -75,9 +76,7 @@ pub(super) fn decide(
     exchange.notice_loss(remote.seen, batch.ends_quarantine);
     exchange.settle(batch);
     let renewed = exchange.renew(&batch.to_renew);
-    let asks = batch.asks.iter().filter(|_| exchange.header.closed_until.is_none()).collect::<Vec<_>>();
-    let answers =
-        asks.into_iter().map(|(ticket, want)| (*ticket, want.clone(), exchange.ask(want))).collect();
+    let answers = exchange.ask_in_order(&batch.asks);
 
     let closed_until = exchange.header.closed_until.map(|until| exchange.local(until));
     let Exchange { mut header, records, .. } = exchange;
@@ -166,6 +165,20 @@ impl Exchange<'_> {
         renewed.collect()
     }
 
+    /// A pause holds for the later questions in its scope, or small takes would go before a large one.
+    fn ask_in_order(&mut self, asks: &[(Ticket, Quota)]) -> Vec<(Ticket, Quota, Answer)> {
+        let mut answers: Vec<(Ticket, Quota, Answer)> = Vec::new();
+        let is_open = self.header.closed_until.is_none();
+        for (ticket, want) in asks.iter().filter(|_| is_open) {
+            let paused = answers.iter().find_map(|(_, older, answer)| match answer {
+                Answer::Wait(pause) if older.shares(pause.scope, want) => Some(Answer::Wait(*pause)),
+                _ => None,
+            });
+            answers.push((*ticket, want.clone(), paused.unwrap_or_else(|| self.ask(want))));
+        }
+        answers
+    }
+
     fn ask(&mut self, want: &Quota) -> Answer {
         let (now, out, me) = (self.now, self.out, self.me);
         let in_scope = |(scope, claim): &(Scope, Entry)| claim.want().shares(*scope, want);
@@ -191,7 +204,9 @@ impl Exchange<'_> {
             }
             judge.ask(now, want, out.with(want, ahead.iter()))
         });
-        let old_claim = own.map(|index| self.header.claims.remove(index));
+        if let Some(index) = own {
+            self.header.claims.remove(index);
+        }
         match answer {
             Admission::Go => {
                 let id = unique();
@@ -203,7 +218,7 @@ impl Exchange<'_> {
                 let in_the_way = soonest.iter().filter(|(other, _)| other.shares(pause.scope, want));
                 let poll = now + if pause.wake_on_finish { FINISH_POLL } else { self.max_delay };
                 let until = in_the_way.map(|(_, until)| *until).fold(pause.until.min(poll), Instant::min);
-                let place = old_claim.and(own).unwrap_or(self.header.claims.len());
+                let place = own.unwrap_or(self.header.claims.len());
                 self.claim(place, pause.scope, Entry::new(me, want, until + GRACE));
                 Answer::Wait(Pause { until: self.local(until), ..pause })
             }

@@ -8,7 +8,7 @@ fn a_shadow_is_compared_through_updates_and_never_obeyed() {
     let mut rig = Rig::new(&config(&format!("{IN_ORDER}{shadow}")), named("ab"));
     assert_eq!(rig.calls(2, ""), "ab");
     let _open = rig.start("");
-    rig.update(named("ba"));
+    rig.update(named("ab").into_iter().map(|member| member.with_labels([("new", "")])).collect());
     assert_eq!([rig.call("one"), rig.call("two")], ["b", "a"]);
 
     let comparison = rig.status().shadow.unwrap().comparison;

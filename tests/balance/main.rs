@@ -9,6 +9,7 @@ mod latency;
 mod members;
 mod nginx;
 mod proxy;
+mod run_http;
 mod scale;
 mod service;
 mod shadow;

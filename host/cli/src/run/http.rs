@@ -1,6 +1,27 @@
-//! `paceline run --http`.
+//! `paceline run --http`: each run is a POST to one of a pool of URLs.
 
-use paceline::{Builder, Done, Failure, Run};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use paceline::balance::{Call, Member, Pick, Pool};
+use paceline::internals::{Printable, truncated};
+use paceline::quota::internals::retry_after;
+use paceline::{Builder, Done, Failure, Outcome, Run};
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Client, Response, StatusCode, redirect};
+use serde_json::json;
+use url::{Host, Url};
+
+use super::reconciler::cause_name;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many URLs a run tries to connect to.
+const ATTEMPTS: usize = 3;
+/// An answer is read this far, so that its connection can be used again.
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_ERROR_BYTES: usize = 1024;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -11,16 +32,157 @@ pub struct Args {
 }
 
 /// Reconciles by a POST.
-pub struct Http;
+pub struct Http {
+    pool: Pool,
+    /// By the name of their member.
+    targets: HashMap<String, (Url, Client)>,
+}
 
 impl Http {
     /// Checks the URLs, and gives the controller the pool that holds them.
-    pub async fn attach(args: Args, _: Builder) -> anyhow::Result<(Builder, Self)> {
-        anyhow::bail!("--http {} is not built yet", args.http.join(" "))
+    pub async fn attach(args: Args, builder: Builder) -> anyhow::Result<(Builder, Self)> {
+        let http = tokio::task::spawn_blocking(move || Self::new(&args.http)).await??;
+        Ok((builder.pool(http.pool.clone()), http))
+    }
+
+    fn new(urls: &[String]) -> anyhow::Result<Self> {
+        let (mut members, mut targets, mut clients) = (Vec::new(), HashMap::new(), HashMap::new());
+        for text in urls {
+            let url = parse(text)?;
+            let client = match clients.entry((is_loopback(&url), url.scheme() == "https")) {
+                Entry::Occupied(made) => made.into_mut(),
+                Entry::Vacant(kind) => kind.insert(client_for(&url).context("cannot make an HTTP client")?),
+            };
+            let address = without_secrets(&url);
+            let twins = members.iter().filter(|member: &&Member| member.address() == address).count();
+            let name = if twins == 0 { address.clone() } else { format!("{address}#{}", twins + 1) };
+            members.push(Member::new(address).named(&name));
+            targets.insert(name, (url, client.clone()));
+        }
+        Ok(Self { pool: Pool::builder("http").members(members).build().context("--http")?, targets })
     }
 
     /// One run. `input` is the object as JSON, from a source that has one.
-    pub async fn reconcile(&self, _: &Run, _input: Option<Vec<u8>>) -> Result<Done, Failure> {
-        Err(Failure::terminal("--http is not built yet"))
+    pub async fn reconcile(&self, run: &Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+        let mut body = json!({ "key": run.key(), "cause": cause_name(run), "failures": run.failures() });
+        if let Some(object) = input {
+            body["object"] = serde_json::from_slice(&object)?;
+        }
+        let mut call = Call::new().hash_key(run.key());
+        let mut attempt = Attempt::new(self.pool.pick_for(&mut call)?);
+        let mut attempts = 1;
+        loop {
+            let name = attempt.pick.member().name();
+            let (url, client) = &self.targets[name];
+            let error = match client.post(url.clone()).json(&body).send().await {
+                Ok(response) => {
+                    let result = conclude(name, response).await;
+                    attempt.outcome = result.as_ref().map_or_else(Failure::outcome, Done::outcome);
+                    return result;
+                }
+                Err(error) => error,
+            };
+            // Only a request that was never sent is sure to have done nothing.
+            let may_retry = error.is_connect() && attempts < ATTEMPTS;
+            let failure = Failure::new(format!("{name}: {:#}", anyhow!(error.without_url())));
+            let Some(next) = may_retry.then(|| self.pool.pick_for(&mut call).ok()).flatten() else {
+                return Err(failure);
+            };
+            tracing::warn!("trying another URL: {}", Printable(&failure.to_string()));
+            (attempt, attempts) = (Attempt::new(next), attempts + 1);
+        }
     }
+}
+
+/// A pick that failed unless it is told otherwise, so that a URL whose runs time out is ejected.
+struct Attempt {
+    pick: Pick,
+    outcome: Outcome,
+}
+
+impl Attempt {
+    fn new(pick: Pick) -> Self {
+        Self { pick, outcome: Outcome::Failed }
+    }
+}
+
+impl Drop for Attempt {
+    fn drop(&mut self) {
+        self.pick.report(self.outcome);
+    }
+}
+
+fn parse(text: &str) -> anyhow::Result<Url> {
+    // It may hold a password, which no message repeats.
+    let shown = Printable(text.rsplit_once('@').map_or(text, |(_, rest)| rest));
+    let advice = "give a URL such as http://127.0.0.1:8080/reconcile";
+    let url = Url::parse(text).map_err(|error| anyhow!("--http {shown}: {error}; {advice}"))?;
+    ensure!(matches!(url.scheme(), "http" | "https"), "--http {shown}: neither http nor https; {advice}");
+    Ok(url)
+}
+
+/// What logs and metrics call it.
+fn without_secrets(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        None => false,
+    }
+}
+
+fn client_for(url: &Url) -> reqwest::Result<Client> {
+    let mut client = Client::builder()
+        .user_agent(concat!("paceline/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(redirect::Policy::none());
+    if is_loopback(url) {
+        client = client.no_proxy();
+    }
+    if url.scheme() == "http" {
+        // Plain HTTP must work on a system that has no root certificates.
+        client = client.tls_certs_only([]);
+    }
+    client.build()
+}
+
+async fn conclude(name: &str, response: Response) -> Result<Done, Failure> {
+    let status = response.status();
+    let hint = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?.trim()));
+    let body = start_of_body(response).await;
+    let error = match &body {
+        Ok(_) if status == StatusCode::ACCEPTED => {
+            return Ok(hint.map_or_else(Done::waiting, Done::waiting_for));
+        }
+        Ok(_) if status.is_success() => return Ok(hint.map_or_else(Done::ok, Done::again_in)),
+        Ok(text) if text.is_empty() => format!("{name} answered {status}"),
+        Ok(text) => format!("{name} answered {status}: {text}"),
+        Err(error) => format!("{name} answered {status}, and broke off: {error:#}"),
+    };
+    let failure = match status {
+        StatusCode::TOO_MANY_REQUESTS => Failure::throttled(error),
+        StatusCode::UNPROCESSABLE_ENTITY => Failure::terminal(error),
+        _ => Failure::new(error),
+    };
+    Err(match hint {
+        // The hint of a success that broke off is for a success that did not happen.
+        Some(hint) if !status.is_success() => failure.retry_after(hint),
+        _ => failure,
+    })
+}
+
+/// Waits for the end of the body, since the other side may be at work until then.
+async fn start_of_body(mut response: Response) -> anyhow::Result<String> {
+    let (mut start, mut read) = (Vec::new(), 0);
+    while read < MAX_BODY_BYTES
+        && let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)?
+    {
+        read += chunk.len();
+        start.extend(chunk.iter().take(MAX_ERROR_BYTES - start.len()));
+    }
+    Ok(truncated(String::from_utf8_lossy(&start).trim(), MAX_ERROR_BYTES).into())
 }

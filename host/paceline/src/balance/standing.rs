@@ -53,7 +53,7 @@ impl Standing {
 
     pub fn take_back(&mut self, at: Instant) {
         self.ejected_until = None;
-        self.warming_since = Some(at);
+        self.warming_since = self.warming_since.max(Some(at));
     }
 
     /// The part of its full share of calls that it should get, or None once that is all of it.

@@ -1,0 +1,211 @@
+//! `paceline run --http`, against backends on loopback.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::time::{Instant, SystemTime};
+use std::{fs, future};
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use futures_util::stream;
+use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
+use http::{HeaderMap, StatusCode, Uri};
+use paceline_test_support::Process;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::backend::{refusing, serve};
+
+/// What a backend was sent.
+struct Post {
+    body: Value,
+    uri: Uri,
+    headers: HeaderMap,
+    at: Instant,
+}
+
+struct Backend {
+    address: SocketAddr,
+    posts: Arc<Mutex<Vec<Post>>>,
+    _runtime: Runtime,
+}
+
+impl Backend {
+    /// `answer` gets each POST's key and failures.
+    fn start<Answer: IntoResponse>(answer: fn(&str, u64) -> Answer) -> Self
+    where
+        Answer: 'static,
+    {
+        let (runtime, posts) = (Runtime::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
+        let seen = Arc::clone(&posts);
+        let handle = move |uri, headers, Json(body): Json<Value>| {
+            let response =
+                answer(body["key"].as_str().unwrap(), body["failures"].as_u64().unwrap()).into_response();
+            seen.lock().unwrap().push(Post { body, uri, headers, at: Instant::now() });
+            future::ready(response)
+        };
+        let address = runtime.block_on(serve(Router::new().fallback(axum::routing::post(handle))));
+        Self { address, posts, _runtime: runtime }
+    }
+
+    fn url(&self) -> String {
+        format!("http://{}/hook", self.address)
+    }
+
+    fn keys(&self) -> Vec<String> {
+        self.posts.lock().unwrap().iter().map(|post| post.body["key"].as_str().unwrap().into()).collect()
+    }
+}
+
+/// Runs until every key has succeeded or given up. Gives the exit code and the log.
+fn run_once(policy_file: &str, urls: &[String], keys: &str) -> (i32, String) {
+    let (folder, (_socket, closed)) = (tempfile::tempdir().unwrap(), refusing());
+    fs::write(folder.path().join("paceline.toml"), policy_file).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
+    command.current_dir(&folder).args(["run", "--config", "paceline.toml", "--stdin", "--once"]);
+    command.args(urls.iter().flat_map(|url| ["--http", url]));
+    command.env("RUST_LOG", "paceline=debug");
+    // Loopback must not go through a proxy.
+    command.env("HTTP_PROXY", format!("http://{closed}")).env_remove("NO_PROXY").env_remove("no_proxy");
+    let mut process = Process::start(&mut command);
+    // It may have refused its arguments and gone.
+    let _ = process.take_input().write_all(keys.as_bytes());
+    (process.wait().code().unwrap(), process.log())
+}
+
+fn many_keys(count: usize) -> String {
+    (0..count).map(|number| format!("key-{number}\n")).collect()
+}
+
+#[test]
+fn a_run_posts_its_key_cause_and_failures() {
+    let backend =
+        Backend::start(|_, failures| if failures == 0 { StatusCode::BAD_GATEWAY } else { StatusCode::OK });
+    assert_eq!(run_once("", &[backend.url()], "shop/\"é\"\n").0, 0);
+    let bodies: Vec<_> = backend.posts.lock().unwrap().iter().map(|post| post.body.clone()).collect();
+    let body = |cause, failures| json!({ "key": "shop/\"é\"", "cause": cause, "failures": failures });
+    assert_eq!(bodies, [body("changed", 0), body("timer", 1)]);
+}
+
+#[test]
+fn each_status_has_its_outcome_and_no_redirect_is_followed() {
+    let backend = Backend::start(|key, failures| {
+        let status = if failures == 0 { key.parse().unwrap() } else { StatusCode::OK };
+        (status, [(LOCATION, "/elsewhere")], "the \x1b[2J reason")
+    });
+    let (code, log) = run_once("", &[backend.url()], "200\n201\n202\n307\n404\n422\n429\n503\n");
+    assert_eq!(code, 1, "422 gives up\n{log}");
+    let mut keys = backend.keys();
+    keys.sort();
+    assert_eq!(keys.join(" "), "200 201 202 202 307 307 404 404 422 429 429 503 503");
+    assert!(backend.posts.lock().unwrap().iter().all(|post| post.uri == "/hook"));
+    for (status, outcome) in
+        [("202", "waiting"), ("307", "failed"), ("422", "terminal"), ("429", "throttled")]
+    {
+        let key = format!("key=\"{status}\"");
+        assert!(log.lines().any(|line| line.contains(&key) && line.contains(outcome)), "{status}\n{log}");
+    }
+    assert!(log.contains("answered 503 Service Unavailable: the \\u{1b}[2J reason"), "{log}");
+}
+
+#[test]
+fn retry_after_in_either_form_is_the_hint() {
+    let backend = Backend::start(|key, failures| match (key, failures) {
+        ("seconds", 0) => (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "2")]).into_response(),
+        ("date", 0) => {
+            let then =
+                jiff::Timestamp::try_from(SystemTime::now()).unwrap() + jiff::SignedDuration::from_secs(4);
+            let date = then.strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
+            (StatusCode::ACCEPTED, [(RETRY_AFTER, date)]).into_response()
+        }
+        ("nonsense", 0) => (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "-1")]).into_response(),
+        _ => ().into_response(),
+    });
+    assert_eq!(run_once("", &[backend.url()], "seconds\ndate\nnonsense\n").0, 0);
+    let posts = backend.posts.lock().unwrap();
+    for key in ["seconds", "date"] {
+        let times: Vec<_> = posts.iter().filter(|post| post.body["key"] == key).map(|post| post.at).collect();
+        assert!((times[1] - times[0]).as_secs() >= 2, "{key}");
+    }
+}
+
+#[test]
+fn runs_are_balanced_by_the_policy_files_policy() {
+    let backends = [Backend::start(|_, _| ()), Backend::start(|_, _| ())];
+    let urls = [backends[0].url(), backends[1].url(), backends[1].url()];
+    assert_eq!(run_once("", &urls, &many_keys(30)).0, 0);
+    assert_eq!(backends.each_ref().map(|backend| backend.keys().len()), [10, 20]);
+
+    let fail_twice =
+        |_: &str, failures| if failures < 2 { StatusCode::TOO_MANY_REQUESTS } else { StatusCode::OK };
+    let backends = [Backend::start(fail_twice), Backend::start(fail_twice)];
+    assert_eq!(
+        run_once("balance.policy = 'maglev'", &backends.each_ref().map(Backend::url), &many_keys(40)).0,
+        0
+    );
+    let [first, second] = backends.each_ref().map(Backend::keys);
+    assert!(!first.is_empty() && !second.is_empty() && first.iter().all(|key| !second.contains(key)));
+}
+
+#[test]
+fn a_url_that_refuses_connections_fails_no_run_and_is_ejected() {
+    let (backend, (_socket, closed)) = (Backend::start(|_, _| ()), refusing());
+    let urls = [format!("http://{closed}"), backend.url()];
+    let (code, log) = run_once("workers = 1\nhealth.eject_for = '1h'", &urls, &many_keys(30));
+    assert_eq!((code, log.matches("trying another URL").count()), (0, 5), "{log}");
+    assert!(backend.posts.lock().unwrap().iter().all(|post| post.body["failures"] == 0));
+}
+
+#[test]
+fn a_url_whose_runs_time_out_is_ejected() {
+    let hung = Backend::start(|_, _| Body::from_stream(stream::pending::<Result<String, Infallible>>()));
+    let well = Backend::start(|_, _| ());
+    let settings = "workers = 1\ntimeout = '2s'\n[health]\nfailures = 1\neject_for = '1h'";
+    let (code, log) = run_once(settings, &[hung.url(), well.url()], &many_keys(4));
+    assert!(code == 0 && log.contains("ejected for 1h"), "{log}");
+}
+
+#[test]
+fn an_endless_body_is_cut_short() {
+    let backend = Backend::start(|_, _| -> Response {
+        let body = Body::from_stream(stream::repeat(Ok::<_, Infallible>("é".repeat(5000))));
+        (StatusCode::UNPROCESSABLE_ENTITY, body).into_response()
+    });
+    let (code, log) = run_once("", &[backend.url()], "key\n");
+    assert!(code == 1 && log.contains("éé") && !log.contains(&"é".repeat(513)), "{log}");
+}
+
+#[test]
+fn a_password_and_a_query_are_sent_and_never_shown() {
+    let (backend, (_socket, closed)) = (Backend::start(|_, _| StatusCode::UNPROCESSABLE_ENTITY), refusing());
+    let urls =
+        [closed, backend.address].map(|address| format!("http://user:hunter2@{address}/hook?token=hunter2"));
+    let (_, log) = run_once("", &urls, "one\ntwo\n");
+    assert!(
+        log.contains("/hook answered 422") && log.contains("trying another URL") && !log.contains("hunter2"),
+        "{log}"
+    );
+    let post = &backend.posts.lock().unwrap()[0];
+    assert_eq!(
+        (post.uri.query(), &post.headers[AUTHORIZATION]),
+        (Some("token=hunter2"), &"Basic dXNlcjpodW50ZXIy".parse().unwrap())
+    );
+}
+
+#[test]
+fn a_bad_url_is_refused_with_an_example() {
+    for url in [
+        "localhost:8080",
+        "127.0.0.1:8080",
+        "",
+        "ftp://user:hunter2@localhost/",
+        "http://user:hunter2@localhost:port/",
+    ] {
+        let (code, log) = run_once("", &[url.into()], "key\n");
+        assert!(code == 2 && log.contains("give a URL such as http://") && !log.contains("hunter2"), "{log}");
+    }
+}

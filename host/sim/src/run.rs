@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use arcstr::ArcStr;
+use paceline::internals::Why;
 use paceline::{Cause, Outcome};
 use smol_str::SmolStr;
 
@@ -13,6 +14,8 @@ pub struct Run {
     pub(crate) start: Duration,
     pub(crate) end: Duration,
     pub(crate) outcome: Outcome,
+    /// A trace does not say.
+    pub(crate) why: Option<Why>,
     pub(crate) cause: Option<Cause>,
     pub(crate) failures: u32,
     pub(crate) endpoint: Option<SmolStr>,

@@ -51,6 +51,7 @@ impl Flight<'_> {
             start: self.start,
             end,
             outcome: ending.outcome,
+            why: Some(self.started.why),
             cause: self.started.cause,
             failures: self.started.failures,
             endpoint: self.ticket.as_ref().map(|ticket| ticket.member().address().into()),

@@ -172,6 +172,7 @@ impl Reader {
             start,
             end,
             outcome,
+            why: None,
             cause: None,
             failures: 0,
             endpoint: None,

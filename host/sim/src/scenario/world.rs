@@ -11,6 +11,7 @@ use paceline::quota::Quota;
 use smol_str::SmolStr;
 
 use crate::driver::{News, Script, World};
+use crate::tally::group_of;
 
 /// One `[[events]]` table.
 #[derive(Clone, Debug)]
@@ -115,7 +116,7 @@ fn with_subjects_for<'a>(key: &str, script: &'a Script) -> Cow<'a, Script> {
     let is_template = |quota: &Quota| quota.parts().1.contains('{');
     let mut script = Cow::Borrowed(script);
     if script.calls.iter().flat_map(|take| &take.quotas).any(is_template) {
-        let group = key.split_once('/').map_or("", |(group, _)| group);
+        let group = group_of(key);
         for quota in script.to_mut().calls.iter_mut().flat_map(|take| &mut take.quotas) {
             let parts: Vec<_> =
                 quota.parts().1.split("{key}").map(|part| part.replace("{group}", group)).collect();

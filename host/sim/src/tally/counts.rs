@@ -38,7 +38,7 @@ impl Counts {
         OUTCOMES.into_iter().zip(self.0.map(u64::from)).filter(|(_, count)| *count > 0)
     }
 
-    pub fn most_common(&self) -> Option<Outcome> {
-        self.iter().max_by_key(|(_, count)| *count).map(|(outcome, _)| outcome)
+    pub fn absorb(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(count, more)| *count += more);
     }
 }

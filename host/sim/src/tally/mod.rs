@@ -34,6 +34,8 @@ pub struct Tally {
     /// From the start of a key's first unsuccessful run to the end of its next success.
     pub recoveries: Spread,
     pub keys: HashMap<SmolStr, KeyTally>,
+    /// For each group, the bins in which it started runs.
+    pub groups: HashMap<SmolStr, Vec<(u8, Counts)>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -80,6 +82,7 @@ impl Tally {
             waits: Spread::default(),
             recoveries: Spread::default(),
             keys: HashMap::default(),
+            groups: HashMap::default(),
         }
     }
 
@@ -105,7 +108,13 @@ impl Tally {
 
     pub fn run(&mut self, run: &Run) {
         self.runs.add(run.outcome);
-        self.runs_by_bin[self.axis.bin(run.start)].add(run.outcome);
+        let bin = self.axis.bin(run.start);
+        self.runs_by_bin[bin].add(run.outcome);
+        let group = self.groups.entry(group_of(&run.key).into()).or_default();
+        if group.last().is_none_or(|(last, _)| usize::from(*last) != bin) {
+            group.push((bin as u8, Counts::default()));
+        }
+        group.last_mut().expect("it has this bin").1.add(run.outcome);
         self.busiest_second.add(run.start);
         if let Some(endpoint) = &run.endpoint {
             *self.runs_by_endpoint.entry(endpoint.clone()).or_default() += 1;
@@ -141,6 +150,11 @@ impl Tally {
     pub fn failing_keys(&self) -> u64 {
         self.keys.values().filter(|key| key.failing_since.is_some()).count() as u64
     }
+}
+
+/// The text before a key's first `/`; empty without one.
+pub fn group_of(key: &str) -> &str {
+    key.split_once('/').map_or("", |(group, _)| group)
 }
 
 /// Whether somebody is waiting for an event to be acted on.
@@ -186,7 +200,17 @@ mod tests {
 
     fn run(start: u64, end: u64, outcome: Outcome) -> Run {
         let (start, end) = (Duration::from_secs(start), Duration::from_secs(end));
-        Run { key: "k".into(), start, end, outcome, cause: None, failures: 0, endpoint: None, error: None }
+        Run {
+            key: "k".into(),
+            start,
+            end,
+            outcome,
+            why: None,
+            cause: None,
+            failures: 0,
+            endpoint: None,
+            error: None,
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
+use paceline::internals::Why;
 use paceline::{Cause, Outcome};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -19,6 +20,7 @@ struct RunLine<'a> {
     end: f64,
     outcome: Outcome,
     endpoint: Option<&'a str>,
+    why: Option<Why>,
     cause: Option<Cause>,
     failures: u32,
     error: Option<&'a str>,
@@ -35,10 +37,10 @@ struct SummaryLine<'a> {
 
 /// Writes one line for a run. `side` tells a replay's runs apart.
 pub fn write_run(out: &mut impl Write, run: &Run, side: Option<&str>) -> io::Result<()> {
-    let Run { outcome, cause, failures, .. } = *run;
+    let Run { outcome, why, cause, failures, .. } = *run;
     let (key, endpoint, error) = (run.key(), run.endpoint(), run.error());
     let (start, end) = (seconds(run.start), seconds(run.end));
-    write_line(out, &RunLine { key, start, end, outcome, endpoint, cause, failures, error, side })
+    write_line(out, &RunLine { key, start, end, outcome, endpoint, why, cause, failures, error, side })
 }
 
 pub(crate) fn write_summary(out: &mut impl Write, fields: &Value) -> io::Result<()> {

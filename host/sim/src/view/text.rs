@@ -1,16 +1,19 @@
 //! The view for a terminal. It has about the same height for one key as for a million.
 
 use std::fmt::{self, Formatter};
+use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
 use foldhash::HashMap;
 use paceline::Outcome;
-use paceline::internals::Printable;
+use paceline::internals::{Printable, Why};
+use smol_str::SmolStr;
 
+use super::View;
 use super::figures::figures;
-use super::words::{counted, number, outcomes, rough, shortened};
-use super::{Crowd, View};
-use crate::tally::{Axis, Counts, OUTCOMES};
+use super::words::{counted, exact, number, outcomes, rough, shortened};
+use crate::Run;
+use crate::tally::{Axis, COLUMNS_PER_BIN, Counts, OUTCOMES, Tally, rank};
 
 const KEYS_SHOWN: usize = 8;
 const KEY_WIDTH: usize = 24;
@@ -68,16 +71,10 @@ impl View<'_> {
 
         let mut keys = self.ranked_keys();
         let others = keys.split_off(if keys.len() > KEYS_SHOWN + 1 { KEYS_SHOWN } else { keys.len() });
-        let alone = keys.into_iter().map(|key| Crowd { name: shortened(key, KEY_WIDTH), keys: vec![key] });
-        let others = Crowd { name: counted(others.len() as u64, "other key"), keys: others };
-        for crowd in alone.chain([others]).filter(|crowd| !crowd.keys.is_empty()) {
-            let lane = |tally| {
-                (
-                    crowd.activity(tally).iter().map(symbol_of_worst).collect(),
-                    counted(crowd.runs(tally), "run"),
-                )
-            };
-            add(&crowd.name, tallies().map(lane).collect());
+        let lanes = |keys: &[&SmolStr]| tallies().map(|tally| timeline(tally, keys)).collect();
+        keys.iter().for_each(|key| add(&shortened(key, KEY_WIDTH), lanes(&[key])));
+        if !others.is_empty() {
+            add(&counted(others.len() as u64, "other key"), lanes(&others));
         }
         let seen = OUTCOMES.into_iter().filter(|outcome| tallies().any(|tally| tally.runs.of(*outcome) > 0));
         let legend: Vec<_> = seen.map(|outcome| format!("{} {outcome}", symbol(outcome))).collect();
@@ -91,8 +88,7 @@ impl View<'_> {
             return Ok(());
         }
         let mut ends = HashMap::default();
-        let mut rows =
-            vec![["start", "pause", "took", "key", "cause", "outcome", ""].map(String::from).into()];
+        let mut rows = vec![["start", "pause", "took", "key", "why", "outcome", ""].map(String::from).into()];
         for run in self.first_runs {
             let pause = ends.insert(&run.key, run.end).map(|ended| rough(run.start - ended));
             let details = [run.endpoint(), run.error()].into_iter().flatten().map(|text| shortened(text, 50));
@@ -101,7 +97,7 @@ impl View<'_> {
                 pause.unwrap_or_default(),
                 rough(run.end - run.start),
                 shortened(&run.key, KEY_WIDTH),
-                run.cause.map_or("timer", |cause| cause.as_str()).into(),
+                reason(run),
                 run.outcome.to_string(),
                 details.collect::<Vec<_>>().join(": "),
             ]);
@@ -166,9 +162,16 @@ impl View<'_> {
     }
 }
 
-/// To the millisecond, where that is enough to tell starts apart.
-fn start_time(at: std::time::Duration) -> String {
-    super::words::exact(std::time::Duration::new(at.as_secs(), at.subsec_millis() * 1_000_000))
+fn start_time(at: Duration) -> String {
+    exact(Duration::new(at.as_secs(), at.subsec_millis() * 1_000_000))
+}
+
+fn reason(run: &Run) -> String {
+    match (run.why, run.cause) {
+        (Some(Why::Event), Some(cause)) => cause.to_string(),
+        (Some(Why::Early), Some(cause)) => format!("{cause}, early"),
+        (why, _) => why.map_or("", Why::as_str).into(),
+    }
 }
 
 /// Leaves out the columns that are empty.
@@ -201,8 +204,16 @@ fn sparklines(series: Vec<Vec<u64>>) -> Vec<(String, String)> {
     series.iter().map(line).collect()
 }
 
-fn symbol_of_worst(counts: &Counts) -> char {
-    counts.iter().next_back().map_or('·', |(outcome, _)| symbol(outcome))
+/// The worst outcome of any of `keys` in each bin, and how many runs they had.
+fn timeline(tally: &Tally, keys: &[&SmolStr]) -> (String, String) {
+    let keys = || keys.iter().filter_map(|key| tally.keys.get(*key));
+    let mut worst = vec![None; tally.axis.bins];
+    for mark in keys().flat_map(|key| &key.marks) {
+        let [first, last] = [mark.first, mark.last].map(|column| usize::from(column) / COLUMNS_PER_BIN);
+        worst[first..=last].iter_mut().for_each(|worst| *worst = Some(rank(mark.outcome)).max(*worst));
+    }
+    let symbols = worst.iter().map(|worst| worst.map_or('·', |rank| symbol(OUTCOMES[usize::from(rank)])));
+    (symbols.collect(), counted(keys().map(|key| key.runs.total()).sum(), "run"))
 }
 
 fn symbol(outcome: Outcome) -> char {

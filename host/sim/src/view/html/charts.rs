@@ -9,6 +9,9 @@ use crate::view::Side;
 use crate::view::words::{counted, number, outcomes, rough};
 
 const CHART_HEIGHT: f64 = 100.0;
+/// A bar that is not empty is never too low to see.
+const LOWEST_IN_A_CHART: f64 = 2.0;
+const LOWEST_IN_A_STRIP: f64 = 7.0;
 
 pub fn ruler(axis: Axis) -> Markup {
     html! {
@@ -21,16 +24,17 @@ pub fn ruler(axis: Axis) -> Markup {
 }
 
 pub fn runs(side: &Side, most: u64) -> Markup {
-    let bar = |counts: &Counts| Bar {
-        parts: counts.iter().map(|(outcome, count)| (outcome.as_str(), count)).collect(),
-        tip: outcomes(counts),
-    };
-    bars(side, most, side.tally.runs_by_bin.iter().map(bar).collect())
+    chart(side, most, side.tally.runs_by_bin.iter().map(Bar::of_runs).collect())
+}
+
+/// As [`runs`], with no labels.
+pub fn strip(axis: Axis, bins: &[Counts], most: u64) -> Markup {
+    bars(axis, &bins.iter().map(Bar::of_runs).collect::<Vec<_>>(), most, LOWEST_IN_A_STRIP)
 }
 
 pub fn calls(side: &Side, most: u64) -> Markup {
     let bar = |count: &u64| Bar { parts: vec![("calls", *count)], tip: counted(*count, "call") };
-    bars(side, most, side.tally.calls_by_bin.iter().map(bar).collect())
+    chart(side, most, side.tally.calls_by_bin.iter().map(bar).collect())
 }
 
 struct Bar {
@@ -40,13 +44,18 @@ struct Bar {
 }
 
 impl Bar {
+    fn of_runs(counts: &Counts) -> Self {
+        let parts = counts.iter().map(|(outcome, count)| (outcome.as_str(), count)).collect();
+        Self { parts, tip: outcomes(counts) }
+    }
+
     fn total(&self) -> u64 {
         self.parts.iter().map(|(_, count)| count).sum()
     }
 
-    /// The class, top and height of each part. A bar that is not empty is never too low to see.
-    fn boxes(&self, top: u64) -> impl Iterator<Item = (&'static str, f64, f64)> {
-        let scale = (CHART_HEIGHT / top as f64).max(1.5 / self.total() as f64);
+    /// The class, top and height of each part.
+    fn boxes(&self, top: u64, lowest: f64) -> impl Iterator<Item = (&'static str, f64, f64)> {
+        let scale = (CHART_HEIGHT / top as f64).max(lowest / self.total() as f64);
         self.parts.iter().scan(CHART_HEIGHT, move |y, (class, count)| {
             *y -= *count as f64 * scale;
             Some((*class, *y, *count as f64 * scale))
@@ -54,23 +63,29 @@ impl Bar {
     }
 }
 
-fn bars(side: &Side, most: u64, bars: Vec<Bar>) -> Markup {
-    let (axis, top) = (side.tally.axis, round_up(most));
-    let peak = bars.iter().map(Bar::total).max().unwrap_or(0);
+fn chart(side: &Side, most: u64, all: Vec<Bar>) -> Markup {
+    let (top, peak) = (round_up(most), all.iter().map(Bar::total).max().unwrap_or(0));
     html! {
         div.chart {
             div.levels { span { (number(top)) } span { (number(top / 2)) } span { "0" } }
-            svg viewBox=(format!("0 0 {} {CHART_HEIGHT}", axis.bins)) preserveAspectRatio="none" {
-                @for (bin, bar) in bars.iter().enumerate().filter(|(_, bar)| bar.total() > 0) {
-                    g {
-                        title { "from " (rough(axis.step() * bin as u32)) ": " (bar.tip) }
-                        @for (class, y, height) in bar.boxes(top) {
-                            rect class=(class) x=(bin) y=(format!("{y:.2}")) width="0.88" height=(format!("{height:.2}")) {}
-                        }
+            (bars(side.tally.axis, &all, top, LOWEST_IN_A_CHART))
+            p { (super::letter(side.letter)) small { "peak " (number(peak)) } }
+        }
+    }
+}
+
+fn bars(axis: Axis, bars: &[Bar], top: u64, lowest: f64) -> Markup {
+    html! {
+        svg viewBox=(format!("0 0 {} {CHART_HEIGHT}", axis.bins)) preserveAspectRatio="none" {
+            @for (bin, bar) in bars.iter().enumerate().filter(|(_, bar)| bar.total() > 0) {
+                g {
+                    title { "from " (rough(axis.step() * bin as u32)) ": " (bar.tip) }
+                    @for (class, y, height) in bar.boxes(top, lowest) {
+                        @let [y, height] = [y, height].map(|length| format!("{length:.2}"));
+                        rect class=(class) x=(bin) y=(y) width="0.88" height=(height) {}
                     }
                 }
             }
-            p { (super::letter(side.letter)) "peak " (number(peak)) }
         }
     }
 }
@@ -84,19 +99,6 @@ fn round_up(most: u64) -> u64 {
         .map(|tenths| unit * tenths / 10)
         .find(|top| *top >= most && top % 2 == 0)
         .unwrap_or(most)
-}
-
-pub fn heat(bins: &[Counts], most: u64) -> Markup {
-    html! {
-        svg viewBox=(format!("0 0 {} 1", bins.len())) preserveAspectRatio="none" shape-rendering="crispEdges" {
-            @for (bin, counts) in bins.iter().enumerate() {
-                @if let Some(outcome) = counts.most_common() {
-                    @let strength = 0.15 + 0.85 * (counts.total() as f64 / most as f64).sqrt();
-                    rect class=(outcome) x=(bin) width="1" height="1" opacity=(format!("{strength:.2}")) {}
-                }
-            }
-        }
-    }
 }
 
 /// Runs fill the lower part of the lane, and events are notches above them.

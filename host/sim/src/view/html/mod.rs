@@ -1,19 +1,19 @@
 //! The view for a browser: one page that loads nothing. maud escapes every text but the page's own assets.
 
 mod charts;
+mod groups;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use paceline::internals::Printable;
 use smol_str::SmolStr;
 
+use super::View;
 use super::figures::figures;
 use super::words::{counted, number, rough, shortened};
-use super::{Crowd, View};
 use crate::tally::{Counts, OUTCOMES};
 
 const MAX_KEYS: usize = 20_000;
 const MAX_MARKS: usize = 1_000_000;
-const MAX_GROUPS: usize = 8;
 /// The rows that show at first.
 const PAGE_OF_KEYS: usize = 25;
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
@@ -35,7 +35,7 @@ impl View<'_> {
                 body {
                     (self.heading())
                     div.overview { (self.figure_table()) (self.rates()) }
-                    (self.group_timelines(&keys))
+                    (self.group_rates(&keys))
                     (self.key_timelines(&keys))
                     @if !self.assumptions.is_empty() {
                         section {
@@ -121,23 +121,23 @@ impl View<'_> {
         }
     }
 
-    fn group_timelines(&self, keys: &[&SmolStr]) -> Markup {
+    fn group_rates(&self, keys: &[&SmolStr]) -> Markup {
         if keys.len() <= PAGE_OF_KEYS {
             return html! {};
         }
-        let groups = self.groups(keys, MAX_GROUPS);
-        let activity = |group: &Crowd| self.sides.iter().map(|side| group.activity(side.tally)).collect();
-        let activity: Vec<Vec<_>> = groups.iter().map(activity).collect();
-        let most = activity.iter().flatten().flatten().map(Counts::total).max().unwrap_or(0);
+        let groups = groups::busiest(self, keys);
+        let bins = groups.iter().flat_map(|group| group.runs_by_side.iter().flatten());
+        let most = bins.map(Counts::total).max().unwrap_or(0);
+        let axis = self.sides[0].tally.axis;
         html! {
-            section {
-                h2 { "Groups" span.legend { "the most common outcome; stronger is busier" } }
+            section.groups {
+                h2 { "Runs by group" span.legend { "full height is " (number(most)) " per " (rough(axis.step())) } }
                 (self.ruler_row())
-                @for (group, activity) in groups.iter().zip(&activity) {
+                @for group in &groups {
                     div.row {
-                        div.name { b { (group.name) } small { (counted(group.keys.len() as u64, "key")) } }
-                        @for (side, bins) in self.sides.iter().zip(activity) {
-                            (lane(side.letter, charts::heat(bins, most), group.runs(side.tally)))
+                        div.name { b { (group.name) } small { (counted(group.keys, "key")) } }
+                        @for (side, bins) in self.sides.iter().zip(&group.runs_by_side) {
+                            (lane(side.letter, charts::strip(axis, bins, most), bins.iter().map(Counts::total).sum()))
                         }
                     }
                 }

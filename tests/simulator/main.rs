@@ -1,1 +1,10 @@
-//! End-to-end tests: simulator.
+//! `simulate`, `replay`, and the library under them.
+
+mod command;
+mod mistakes;
+mod page;
+mod recorded;
+mod replay;
+mod report;
+mod scenarios;
+mod support;

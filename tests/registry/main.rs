@@ -1,1 +1,6 @@
-//! End-to-end tests: registry.
+//! `paceline push` and `oci://` policies, against a real registry on loopback.
+
+mod cache;
+mod integrity;
+mod publishing;
+mod setting;

@@ -1,0 +1,73 @@
+//! What exits 2, and what it says.
+
+use crate::site::{Site, finish};
+
+#[track_caller]
+fn assert_refused((code, log): (i32, String), parts: &[&str]) {
+    assert_eq!(code, 2, "{log}");
+    assert!(parts.iter().all(|part| log.contains(part)), "{parts:?} in {log}");
+}
+
+#[test]
+fn a_bad_policy_file_names_the_place_and_the_cause_and_nothing_runs() {
+    let cases: [(&str, &[&str]); 6] = [
+        ("\n[backof]", &["p.toml:2:2", "did you mean `backoff`"]),
+        ("[backoff]\nsettings = { bsae = '5s' }", &["p.toml:2:14", "unknown setting `bsae`", "`base`"]),
+        ("timeout = 30", &["p.toml:1:11", "needs a unit"]),
+        ("[backoff]\nsettings = { base = 5 }", &["p.toml:2:14", "with a unit"]),
+        ("[limit.settings]\noverall = { every = '1s', burst = 0 }", &["p.toml:2:27", "overall.burst"]),
+        ("[backoff]\npolicy = './gone.wasm'", &["p.toml:2:10", "gone.wasm", "No such file"]),
+    ];
+    for (text, parts) in cases {
+        let site = Site::new("");
+        site.write("p.toml", text);
+        assert_refused(site.finish("--config p.toml --stdin --once", "a"), parts);
+        assert!(site.runs().is_empty());
+    }
+}
+
+#[test]
+fn a_bad_option_names_itself() {
+    let site = Site::new("");
+    site.write("p.toml", "[quota.api]");
+    let cases: [(&str, &[&str]); 10] = [
+        ("--stdin --config gone.toml", &["gone.toml", "No such file"]),
+        ("--stdin --config files", &["files", "directory"]),
+        ("--dir gone", &["--dir gone", "No such file"]),
+        ("--dir p.toml", &["not a folder"]),
+        ("--once", &["--dir", "--stdin"]),
+        ("--stdin --dir files", &["cannot be used with"]),
+        ("--stdin --config p.toml --take apy", &["[quota.apy]", "api"]),
+        ("--stdin --state gone/state", &["gone/state"]),
+        ("--stdin --config p.toml --state ./p.toml", &["same file"]),
+        ("--stdin --config p.toml --record p.toml", &["same file"]),
+    ];
+    for (arguments, parts) in cases {
+        assert_refused(site.finish(arguments, "a"), parts);
+    }
+    assert_refused(finish(&mut site.bare("--stdin"), "a"), &["COMMAND", "--http"]);
+    assert!(site.runs().is_empty());
+    assert_eq!(site.read("p.toml"), "[quota.api]");
+}
+
+#[test]
+fn a_command_that_cannot_start_says_why() {
+    let site = Site::new("");
+    site.write("plain", "#!/bin/sh\n");
+    site.write("windows", "#!/bin/sh\r\n");
+    site.make_executable("windows");
+    let cases = [
+        ("no-such-reconciler", "not on the PATH"),
+        ("./gone", "No such file"),
+        ("./plain", "chmod +x"),
+        ("windows", "try ./windows"),
+        ("echo hello", "sh -c"),
+        ("./windows", "CRLF"),
+    ];
+    for (program, cause) in cases {
+        assert_refused(
+            finish(site.bare("--stdin --once --").arg(program), "a"),
+            &["cannot start", program, cause],
+        );
+    }
+}

@@ -1,0 +1,95 @@
+//! Signals, and `--state`.
+
+use std::fs;
+use std::time::Duration;
+
+use paceline::State;
+use paceline_test_support::wait_until;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::site::{Site, backoff, gaps};
+
+const RUN: &str = "--config p.toml --dir files --state state";
+
+#[test]
+fn a_backoff_resumes_after_a_kill() {
+    let site = Site::new(r#"[ "$PACELINE_KEY" != a ]"#);
+    site.write("files/a", "");
+    site.write(
+        "p.toml",
+        "[backoff]\npolicy = 'fast-slow'\nsettings = { fast = '1ms', fast_attempts = 2, slow = '1h' }",
+    );
+    let mut process = site.start(RUN);
+    let third = site.wait_for_runs("a", 3)[2].at;
+    wait_until("the third failure to be logged", || process.log().matches("exit 1").count() == 3);
+    site.put("files/b", "");
+    wait_until("a state that was saved since", || {
+        fs::read(site.path("state")).is_ok_and(|bytes| State::from_bytes(&bytes).unwrap().len() == 2)
+    });
+    process.kill();
+
+    site.write("files/c", "");
+    let _process = site.start(RUN);
+    site.wait_for_runs("c", 1);
+    assert_eq!(site.runs_of("a").len(), 3);
+
+    // A shorter wait is counted from the failure before the kill, and goes on with its count.
+    site.put(
+        "p.toml",
+        "[backoff]\npolicy = 'fast-slow'\nsettings = { fast = '1ms', fast_attempts = 2, slow = '2s' }",
+    );
+    let fourth = &site.wait_for_runs("a", 4)[3];
+    assert_eq!(fourth.failures, 3);
+    assert!(fourth.at - third >= Duration::from_secs(2));
+}
+
+#[test]
+fn sigterm_lets_the_run_finish_and_its_timer_fires_after_the_restart() {
+    let site = Site::new("until [ -e go ]; do sleep 0.05; done; echo >>finished; exit 1");
+    site.write("files/a", "");
+    site.write("p.toml", backoff(r#"base = "3s", jitter = 0"#));
+    let mut process = site.start(RUN);
+    site.wait_for_runs("a", 1);
+    kill_process(Pid::from_raw(process.id() as i32).unwrap(), Signal::TERM).unwrap();
+    process.wait_for_log("stopping");
+    site.write("go", "");
+    assert!(process.wait().success());
+    assert_eq!(site.read("finished"), "\n");
+
+    let _process = site.start(RUN);
+    let runs = site.wait_for_runs("a", 2);
+    assert_eq!(runs[1].failures, 1);
+    assert!(gaps(&runs)[0] >= Duration::from_secs(3));
+}
+
+#[test]
+fn a_second_ctrl_c_kills_the_run() {
+    let site = Site::new("echo $$ >pid; exec sleep 600");
+    site.write("files/a", "");
+    let mut process = site.start("--dir files");
+    wait_until("the run", || site.read("pid").ends_with('\n'));
+    let interrupt = |id: u32| kill_process(Pid::from_raw(id as i32).unwrap(), Signal::INT).unwrap();
+    interrupt(process.id());
+    process.wait_for_log("stopping");
+    interrupt(process.id());
+    assert_eq!(process.wait().code(), Some(130));
+    // A zombie has no command line.
+    let command_line = format!("/proc/{}/cmdline", site.read("pid").trim());
+    wait_until("the command to die", || fs::read(&command_line).unwrap_or_default().is_empty());
+}
+
+#[test]
+fn what_happened_to_the_files_while_it_was_down_arrives_with_its_cause() {
+    let site = Site::new("");
+    for name in ["same", "edited", "removed"] {
+        site.write(format!("files/{name}"), "one");
+    }
+    assert_eq!(site.finish("--dir files --state state --once", "").0, 0);
+    fs::remove_file(site.path("runs")).unwrap();
+    site.put("files/same", "one");
+    site.write("files/edited", "two");
+    site.write("files/new", "one");
+    fs::remove_file(site.path("files/removed")).unwrap();
+    assert_eq!(site.finish("--dir files --state state --once", "").0, 0);
+    assert_eq!(site.summary(), ["edited changed", "new listed", "removed deleted", "same listed"]);
+}

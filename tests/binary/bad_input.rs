@@ -71,3 +71,13 @@ fn a_command_that_cannot_start_says_why() {
         );
     }
 }
+
+#[test]
+fn a_bad_policy_file_leaves_the_last_trace_in_its_place() {
+    let site = Site::new("");
+    assert_eq!(site.finish("--stdin --once --record trace", "a").0, 0);
+    let recorded = std::fs::read(site.path("trace")).unwrap();
+    site.write("p.toml", "workers = 0");
+    assert_refused(site.finish("--stdin --once --record trace --config p.toml", "a"), &["p.toml:1:11"]);
+    assert_eq!(std::fs::read(site.path("trace")).unwrap(), recorded);
+}

@@ -29,6 +29,7 @@ fn keys_are_data_from_either_source() {
             assert_eq!(site.runs_of(key).len(), 1, "{key:?}");
         }
         assert!(!site.path("harm").exists());
+        assert_eq!(log.contains("line 2: the spaces around"), source.contains("stdin"));
         assert!(log.contains("[2J") && !log.contains('\x1b'), "{log:?}");
     }
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -14,7 +13,8 @@ use crate::site::{Site, backoff, gaps};
 const RUN: &str = "--config p.toml --dir files";
 
 fn build_decorrelated_jitter() -> Vec<u8> {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("guests");
+    // Where guest/build has already compiled the dependencies.
+    let target = in_repository("guest/target");
     let output = Command::new(in_repository("guest/cargo-wasm"))
         .args(["build", "--release", "--locked", "--manifest-path"])
         .arg(in_repository("guest/examples/decorrelated-jitter/Cargo.toml"))

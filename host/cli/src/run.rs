@@ -19,6 +19,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::ArgGroup;
+use paceline::config::Config;
 use paceline::trace::Recorder;
 use paceline::{Builder, Controller};
 
@@ -108,6 +109,10 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(path) = &args.state {
         builder = builder.state_file(path);
     }
+    // A new trace displaces the last, which a typo in the policy file must not cost. Holding the config
+    // keeps its policies compiled. A pipe cannot be read twice.
+    let checked = args.config.as_ref().filter(|file| args.record.is_some() && file.is_file());
+    let _compiled = tokio::task::block_in_place(|| checked.map(Config::load)).transpose()?;
     if let Some(path) = &args.record {
         builder = builder.recorder(Recorder::create(path)?);
     }
@@ -129,7 +134,10 @@ async fn run_local(folder: Option<Folder>, setup: Setup) -> anyhow::Result<ExitC
     if folder.is_some() {
         builder = builder.wait_for_sync();
     }
-    let controller = builder.build().await?;
+    let controller = tokio::select! {
+        built = builder.build() => built?,
+        () = lifetime.shutdown() => return Ok(ExitCode::SUCCESS),
+    };
     let handle = controller.handle();
     reconciler.check(&handle)?;
 

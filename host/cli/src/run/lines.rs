@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead};
+use std::mem;
 
 use anyhow::Context;
 use paceline::internals::Printable;
@@ -28,11 +29,20 @@ struct Line {
 pub fn feed(input: impl BufRead, handle: &Handle) -> anyhow::Result<Ended> {
     let mut ended = Ended::default();
     let mut number = 0_u64;
+    let mut told_of_padding = false;
     let each = |line: &str| {
         number += 1;
-        let send = |event| handle.send(event).map_err(|error| error.to_string());
+        let send = |event: Event| {
+            let key = event.key();
+            if key.trim() != key && !mem::replace(&mut told_of_padding, true) {
+                tracing::warn!(
+                    "standard input, line {number}: the spaces around {key:?} are part of the key"
+                );
+            }
+            handle.send(event).map_err(|error| error.to_string())
+        };
         if let Err(problem) = parse(line).and_then(|event| event.map_or(Ok(()), send)) {
-            tracing::warn!("standard input, line {number}: {}; skipped", Printable(&problem));
+            tracing::error!("standard input, line {number}: {}; skipped", Printable(&problem));
             ended.skipped += 1;
         }
     };
@@ -84,6 +94,8 @@ fn parse(line: &str) -> Result<Option<Event>, String> {
     }
     let event = if line.trim_start().starts_with('{') {
         from_json(line)?
+    } else if line.trim_start().starts_with("[{") || line.trim() == "[" {
+        return Err("a JSON list; give one object a line, as jq -c '.[]' does".into());
     } else if line.contains('\r') {
         return Err("a carriage return inside the line; end lines with LF or CRLF".into());
     } else {
@@ -143,11 +155,12 @@ mod tests {
     #[test]
     fn a_bad_line_says_why_and_the_next_is_read() {
         let long = "x".repeat(3 * MAX_LINE_BYTES);
-        let cases: [(&[u8], &str); 8] = [
+        let cases: [(&[u8], &str); 9] = [
             (long.as_bytes(), "256 KiB"),
             (b"caf\xe9", "UTF-8"),
             (b"a\0b", "NUL"),
             (b"a\rb", "carriage return"),
+            (br#"[{"key":"a"}]"#, "one object a line"),
             (br#"{"key":""}"#, "empty"),
             (br#"{"key":"a","cause":"edited"}"#, "`changed`"),
             (br#"{"kye":"a"}"#, "`key`"),

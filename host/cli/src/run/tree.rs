@@ -128,7 +128,7 @@ impl Tree {
 
     fn skip(&mut self, name: &Path, problem: &str) {
         if self.skipped.insert(name.to_owned()) {
-            tracing::warn!("{:?}: {}; skipped", self.root.join(name), Printable(problem));
+            tracing::error!("{:?}: {}; skipped", self.root.join(name), Printable(problem));
         }
     }
 }

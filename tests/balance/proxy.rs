@@ -126,8 +126,9 @@ async fn churn(policy_file: impl Fn(usize) -> String) -> String {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn round_robin_stays_even_through_a_hundred_updates_and_twenty_swaps() {
+    // It begins in order, because a random start counts some members as served already.
     let names =
-        churn(|swap| format!("[balance]\npolicy = 'round-robin'\nsettings.random_start = {}", swap % 2 == 0))
+        churn(|swap| format!("[balance]\npolicy = 'round-robin'\nsettings.random_start = {}", swap % 2 == 1))
             .await;
     let counts = ['a', 'b', 'c', 'd'].map(|name| names.matches(name).count());
     assert!(counts.iter().max().unwrap() - counts.iter().min().unwrap() <= 1, "{counts:?}");

@@ -36,10 +36,7 @@ struct Backend {
 
 impl Backend {
     /// `answer` gets each POST's key and failures.
-    fn start<Answer: IntoResponse>(answer: fn(&str, u64) -> Answer) -> Self
-    where
-        Answer: 'static,
-    {
+    fn start<Answer: IntoResponse + 'static>(answer: fn(&str, u64) -> Answer) -> Self {
         let (runtime, posts) = (Runtime::new().unwrap(), Arc::new(Mutex::new(Vec::new())));
         let seen = Arc::clone(&posts);
         let handle = move |uri, headers, Json(body): Json<Value>| {
@@ -164,7 +161,7 @@ fn a_url_that_refuses_connections_fails_no_run_and_is_ejected() {
 fn a_url_whose_runs_time_out_is_ejected() {
     let hung = Backend::start(|_, _| Body::from_stream(stream::pending::<Result<String, Infallible>>()));
     let well = Backend::start(|_, _| ());
-    let settings = "workers = 1\ntimeout = '2s'\n[health]\nfailures = 1\neject_for = '1h'";
+    let settings = "workers = 1\ntimeout = '2s'\n[health]\nfailures = 1\nmax_ejected = 1\neject_for = '1h'";
     let (code, log) = run_once(settings, &[hung.url(), well.url()], &many_keys(4));
     assert!(code == 0 && log.contains("ejected for 1h"), "{log}");
 }

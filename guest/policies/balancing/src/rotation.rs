@@ -167,6 +167,32 @@ mod tests {
     }
 
     #[test]
+    fn members_that_stay_are_a_call_apart_at_most_and_a_random_start_adds_one() {
+        let mut cx = Context::fake();
+        let mut widest_gap = |random_start: bool| {
+            let (mut names, mut calls) = (vec![0, 1, 2, 3], [0; 7]);
+            let first = members(&[1; 4]);
+            let mut rotation =
+                if random_start { Rotation::at_random(&first, &mut cx) } else { Rotation::new(&first) };
+            let mut gap_after_a_change = || {
+                let (old_names, places) = (names.clone(), rotation.places());
+                names = (0..4 + cx.random_below(4) as usize).collect();
+                names.sort_by_cached_key(|_| cx.random());
+                let place = |name| old_names.iter().position(|old| old == name).map(|index| places[index]);
+                rotation = Rotation::new(&members(&vec![1; names.len()]));
+                rotation.resume(&names.iter().map(place).collect::<Vec<_>>());
+                for index in picks(&mut rotation, &Excluded::default(), cx.random_below(9) as usize) {
+                    calls[names[index]] += 1;
+                }
+                calls[..4].iter().max().unwrap() - calls[..4].iter().min().unwrap()
+            };
+            (0..200).map(|_| gap_after_a_change()).max()
+        };
+        assert_eq!((0..50).flat_map(|_| widest_gap(false)).max(), Some(1));
+        assert_eq!((0..50).flat_map(|_| widest_gap(true)).max(), Some(2));
+    }
+
+    #[test]
     fn the_greatest_weights_and_wild_places_do_not_overflow() {
         let mut rotation = Rotation::at_random(&members(&[u32::MAX; 10_000]), &mut Context::fake());
         rotation.resume(&[Some(i64::MAX), Some(i64::MIN)].repeat(5000));

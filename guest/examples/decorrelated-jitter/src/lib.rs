@@ -43,3 +43,21 @@ impl Backoff for DecorrelatedJitter {
 }
 
 export!(DecorrelatedJitter: backoff);
+
+#[cfg(test)]
+mod tests {
+    use paceline_policy::testing::{self, START, span};
+
+    use super::*;
+
+    #[test]
+    fn a_delay_lies_between_base_and_three_times_the_last() {
+        let policy: DecorrelatedJitter = testing::backoff(r#"{ "base": "1s" }"#).unwrap();
+        let run = Finished::new(START, Outcome::Failed).with_failures(2).with_last_delay(span("10s"));
+        let mut cx = Context::fake();
+        let delays: Vec<_> = (0..200).map(|_| policy.after_run(&run, &mut cx).unwrap().after).collect();
+        assert!(delays.iter().all(|delay| (span("1s")..=span("30s")).contains(delay)));
+        assert!(delays.iter().any(|&delay| delay < span("3s")));
+        assert!(delays.iter().any(|&delay| delay > span("28s")));
+    }
+}

@@ -1,1 +1,7 @@
-//! End-to-end tests: authors.
+//! What a policy's author does: `paceline new`, each way to build, the examples and the tutorial.
+
+mod desk;
+mod examples;
+mod fixtures;
+mod new;
+mod toolchains;

@@ -54,6 +54,7 @@ fn main() -> ExitCode {
         .with_target(false)
         .init();
     // An error only means that one is installed already.
+    #[allow(deprecated, reason = "ring is the provider that kube builds with by default")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 
     let result = match command {

@@ -38,7 +38,7 @@ impl Handle {
             holds,
             policy_file: shared.policy_file.clone(),
             last_change: log.last_change.clone(),
-            rolls_back_to: log.earlier.back().map(|(_, source)| source.clone()),
+            rolls_back_to: log.steps.back().map(|step| step.source_before.clone()),
             last_rejection: log.last_rejection.clone(),
             swaps: log.swaps,
             rejections: log.rejections,

@@ -15,7 +15,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// A policy fails when the fallback has answered this many of its questions, and more than half.
 const FALLBACKS: u64 = 5;
 
-/// What the last change swapped in.
+/// What one change swapped in.
 #[derive(Clone)]
 pub struct Probation {
     until: Instant,
@@ -28,12 +28,21 @@ impl Probation {
         let changed = new.quotas.iter().filter(|&(name, quota)| old.quotas.get(name) != Some(quota));
         Self { until: now + LASTS, slots, quotas: changed.map(|(name, _)| name.clone()).collect() }
     }
+
+    /// Quotas and pools also decide outside runs, where the controller sees no activity.
+    fn needs_polling(&self) -> bool {
+        !self.quotas.is_empty() || self.slots.contains(&Slot::Balance)
+    }
 }
 
 /// It never returns.
 pub async fn watch(shared: &Arc<Shared>) {
     loop {
-        shared.activity(Sleeper::Probation, BETWEEN_LOOKS).await;
+        if shared.probations().iter().any(Probation::needs_polling) {
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+        } else {
+            shared.activity(Sleeper::Probation, BETWEEN_LOOKS).await;
+        }
         if shared.failing_newcomer().is_some() {
             let shared = shared.clone();
             off_thread(move || shared.dismiss_newcomer()).await;
@@ -42,49 +51,60 @@ pub async fn watch(shared: &Arc<Shared>) {
 }
 
 impl Shared {
-    /// Says which policy fails, and how.
-    fn failing_newcomer(&self) -> Option<String> {
-        let probation = self.swaps.log.lock().probation.clone()?;
-        if probation.until <= self.services.clock.now() {
-            return None;
-        }
-        let mut newcomers: Vec<PolicyStatus> = Vec::new();
-        let slots = self.core.lock().engine.slots();
-        newcomers.extend(
-            slots.into_iter().filter(|of| probation.slots.contains(&of.slot)).flat_map(|of| of.policies),
-        );
+    /// Those that have not ended, newest first.
+    fn probations(&self) -> Vec<Probation> {
+        let (log, now) = (self.swaps.log.lock(), self.services.clock.now());
+        let newest_first = log.steps.iter().rev().map(|step| &step.probation);
+        newest_first.take_while(|probation| probation.until > now).cloned().collect()
+    }
+
+    /// How many changes ago a failing policy came in, and how it fails.
+    fn failing_newcomer(&self) -> Option<(usize, String)> {
+        (1..).zip(self.probations()).find_map(|(changes, probation)| {
+            let PolicyStatus { origin, decisions, fallbacks, last_fault, .. } = self
+                .policies_on(&probation)
+                .into_iter()
+                .find(|policy| policy.fallbacks >= FALLBACKS && policy.fallbacks * 2 > policy.decisions)?;
+            let share = format!("left {fallbacks} of {decisions} decisions to the fallback");
+            Some((
+                changes,
+                format!("{origin} kept faulting, and {share}: {}", last_fault.unwrap_or_default()),
+            ))
+        })
+    }
+
+    fn policies_on(&self, probation: &Probation) -> Vec<PolicyStatus> {
+        let slots = self.core.lock().engine.slots().into_iter();
+        let mut policies: Vec<_> =
+            slots.filter(|of| probation.slots.contains(&of.slot)).flat_map(|of| of.policies).collect();
         if !probation.quotas.is_empty() {
             let quotas = self.quotas.status().into_iter();
-            newcomers.extend(
-                quotas.filter(|quota| probation.quotas.contains(&quota.name)).flat_map(|of| of.policies),
-            );
+            policies
+                .extend(quotas.filter(|of| probation.quotas.contains(&of.name)).flat_map(|of| of.policies));
         }
         if probation.slots.contains(&Slot::Balance) {
-            newcomers.extend(self.pool.as_ref().map(|pool| pool.status().policy));
+            policies.extend(self.pool.as_ref().map(|pool| pool.status().policy));
         }
-        let PolicyStatus { origin, decisions, fallbacks, last_fault, .. } = newcomers
-            .into_iter()
-            .find(|policy| policy.fallbacks >= FALLBACKS && policy.fallbacks * 2 > policy.decisions)?;
-        let fault = last_fault.unwrap_or_default();
-        Some(format!(
-            "{origin} kept faulting, and left {fallbacks} of {decisions} decisions to the fallback: {fault}"
-        ))
+        policies
     }
 
     fn dismiss_newcomer(&self) {
         let _one_at_a_time = self.swaps.one_at_a_time.lock();
         // Another change may have come meanwhile.
-        let Some(reason) = self.failing_newcomer() else { return };
+        let Some((changes, reason)) = self.failing_newcomer() else { return };
         let source = self.swaps.log.lock().last_change.source.clone();
         let name = Printable(&self.name);
         tracing::error!(controller = %name, "rolling back {}: {}", Printable(&source), Printable(&reason));
-        let rolled_back = self.roll_back(ChangeKind::AutomaticRollback);
-        if let Err(error) = &rolled_back {
-            tracing::error!(controller = %name, "cannot roll back: {}", Printable(&error.to_string()));
-        }
+        let rolled_back = self.roll_back(ChangeKind::AutomaticRollback, changes);
+
         let mut log = self.swaps.log.lock();
-        log.probation = None;
-        log.automatic_rollbacks += u64::from(rolled_back.is_ok());
+        match rolled_back {
+            Ok(_) => log.automatic_rollbacks += 1,
+            Err(error) => {
+                tracing::error!(controller = %name, "cannot roll back: {}", Printable(&error.to_string()));
+                log.steps.iter_mut().for_each(|step| step.probation.until = Instant::MIN);
+            }
+        }
         log.last_rejection = Some(Rejection { at: SystemTime::now(), source, reason });
     }
 }

@@ -46,21 +46,27 @@ pub struct Swaps {
 
 pub struct Log {
     pub last_change: Change,
-    /// The configurations before this one, with their sources, oldest first.
-    pub earlier: VecDeque<(Arc<Config>, String)>,
+    /// The changes that can be rolled back, oldest first.
+    pub steps: VecDeque<Step>,
     pub last_rejection: Option<Rejection>,
-    pub probation: Option<Probation>,
     pub swaps: u64,
     pub rejections: u64,
     pub automatic_rollbacks: u64,
 }
 
+/// One change: what it replaced, and what it brought in.
+#[derive(Clone)]
+pub struct Step {
+    config_before: Arc<Config>,
+    pub source_before: String,
+    pub probation: Probation,
+}
+
 impl Swaps {
     pub fn new(source: String) -> Self {
         let last_change = Change { at: SystemTime::now(), kind: ChangeKind::Start, source };
-        let (earlier, last_rejection, probation, swaps, rejections, automatic_rollbacks) = Default::default();
-        let log =
-            Log { last_change, earlier, last_rejection, probation, swaps, rejections, automatic_rollbacks };
+        let (steps, last_rejection, swaps, rejections, automatic_rollbacks) = Default::default();
+        let log = Log { last_change, steps, last_rejection, swaps, rejections, automatic_rollbacks };
         Self { one_at_a_time: Mutex::new(()), log: Mutex::new(log) }
     }
 }
@@ -102,7 +108,7 @@ impl Handle {
         let shared = self.shared.clone();
         off_thread(move || {
             let _one_at_a_time = shared.swaps.one_at_a_time.lock();
-            shared.roll_back(ChangeKind::Rollback)
+            shared.roll_back(ChangeKind::Rollback, 1)
         })
         .await
     }
@@ -143,26 +149,26 @@ impl Shared {
         let slots = self.install(&old, &new).inspect_err(|error| self.reject(source, error))?;
 
         let mut log = self.swaps.log.lock();
-        if log.earlier.len() == MOST_UNDONE {
-            log.earlier.pop_front();
+        if log.steps.len() == MOST_UNDONE {
+            log.steps.pop_front();
         }
-        let old_source = log.last_change.source.clone();
-        log.probation = Some(Probation::new(self.services.clock.now(), &old, &new, slots));
-        log.earlier.push_back((old, old_source));
+        let probation = Probation::new(self.services.clock.now(), &old, &new, slots);
+        let source_before = log.last_change.source.clone();
+        log.steps.push_back(Step { config_before: old, source_before, probation });
         log.record(kind, source);
         tracing::info!(controller = %Printable(&self.name), "applied {}", Printable(source));
         Ok(())
     }
 
-    /// The caller holds `one_at_a_time`.
-    pub fn roll_back(&self, kind: ChangeKind) -> Result<String, SwapError> {
-        let earlier = self.swaps.log.lock().earlier.back().cloned();
-        let (config, source) = earlier.ok_or(SwapError::NothingToRollBack)?;
-        self.install(&self.config(), &config)?;
+    /// Undoes this many changes. The caller holds `one_at_a_time`.
+    pub fn roll_back(&self, kind: ChangeKind, changes: usize) -> Result<String, SwapError> {
+        let step = self.swaps.log.lock().steps.iter().nth_back(changes - 1).cloned();
+        let Step { config_before, source_before: source, .. } = step.ok_or(SwapError::NothingToRollBack)?;
+        self.install(&self.config(), &config_before)?;
 
         let mut log = self.swaps.log.lock();
-        log.earlier.pop_back();
-        log.probation = None;
+        let kept = log.steps.len() - changes;
+        log.steps.truncate(kept);
         log.record(kind, &source);
         tracing::info!(controller = %Printable(&self.name), "rolled back to the earlier {}", Printable(&source));
         Ok(source)

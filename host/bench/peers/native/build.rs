@@ -1,0 +1,14 @@
+//! The policy's type is private to its crate, so its source is included, less the lines that only a crate
+//! root may hold.
+
+use std::{env, fs, io, path::Path};
+
+const SOURCE: &str = "../../../../guest/policies/exponential/src/lib.rs";
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed={SOURCE}");
+    let source = fs::read_to_string(SOURCE)?;
+    let items: Vec<_> = source.lines().filter(|line| !line.starts_with("//!")).collect();
+    let folder = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
+    fs::write(Path::new(&folder).join("policy.rs"), items.join("\n"))
+}

@@ -1,1 +1,55 @@
-//! x
+//! Kubernetes controllers on paceline, built the way that kube-rs builds them.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
+//! use kube::{Api, Client, runtime::watcher};
+//! use paceline::{Done, Failure, Run};
+//! use paceline_kube::{Controller, Leases};
+//!
+//! async fn reconcile(_: Arc<Deployment>, _: Arc<Client>, _: Run) -> Result<Done, kube::Error> {
+//!     Ok(Done::ok())
+//! }
+//!
+//! # async fn example(client: Client) -> Result<(), paceline_kube::Error> {
+//! Controller::new("exposer", Api::<Deployment>::all(client.clone()), watcher::Config::default())
+//!     .owns(Api::<Service>::all(client.clone()), watcher::Config::default())
+//!     .policies_from("exposer-policies")
+//!     .leases(Leases::shards(8))
+//!     .shutdown_on_signal()
+//!     .run(reconcile, Failure::from, Arc::new(client))
+//!     .await
+//! # }
+//! ```
+//!
+//! [`Controller`] is the whole of it. [`Source`] alone feeds a [`paceline::Controller`] that you run
+//! yourself, and [`Endpoints`] feeds a pool.
+
+mod controller;
+mod endpoints;
+mod error;
+mod finalizer;
+mod fleet;
+mod policies;
+mod problem;
+mod replica;
+mod retry;
+mod source;
+mod throttling;
+mod watch;
+
+pub use controller::Controller;
+pub use endpoints::Endpoints;
+pub use error::Error;
+pub use finalizer::finalizer;
+pub use fleet::Leases;
+pub use source::{Object, Source};
+
+/// What paceline's own crates share. It may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::fleet::unpack;
+    pub use crate::problem::{describe, explain};
+    pub use crate::source::{key_of, object_ref};
+}

@@ -1,0 +1,45 @@
+//! One replica's time with one shard.
+
+use std::future::pending;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+
+use super::Fleet;
+use super::fence::Fence;
+use super::saved::SavedState;
+
+/// How long a shutdown waits for the API server, at each of its steps.
+pub(super) const FAREWELL: Duration = Duration::from_secs(20);
+
+/// Works on a shard until `ended`, then stops its runs and saves its state.
+pub(super) async fn serve(fleet: &Fleet, shard: usize, fence: &Fence, ended: &CancellationToken) {
+    // Set once the keys are restored. A save before that would wipe the state out.
+    let mut restored = None;
+    let work = async {
+        let Some(every) = fleet.save_every else {
+            fleet.ownership.gain(shard, fence.clone(), None).await;
+            return pending::<()>().await;
+        };
+        let (saved, state) = SavedState::claim(fleet.replica.clone(), shard, fence).await;
+        fleet.ownership.gain(shard, fence.clone(), state).await;
+        let saved = restored.insert(saved);
+        loop {
+            tokio::time::sleep(every).await;
+            saved.save(fleet.ownership.snapshot(shard).await).await;
+        }
+    };
+    ended.run_until_cancelled(work).await;
+
+    let state = fleet.ownership.give_up(shard).await;
+    let Some(mut saved) = restored else { return };
+    let patience = async {
+        fleet.shutdown.cancelled().await;
+        tokio::time::sleep(FAREWELL).await;
+    };
+    tokio::select! {
+        () = saved.save_through_outage(state) => {}
+        () = patience => warn!("shutting down without a last save of shard {shard}, which took over {FAREWELL:?}"),
+    }
+}

@@ -1,0 +1,100 @@
+//! Failed requests, in words that say what to fix.
+
+use std::error::Error;
+use std::iter;
+use std::time::Duration;
+
+use kube::Api;
+use kube::runtime::watcher;
+
+/// A request that failed.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    /// As RBAC spells it.
+    pub verb: &'static str,
+    /// The HTTP status, if the server answered.
+    pub code: Option<u16>,
+    pub reason: String,
+}
+
+impl Problem {
+    fn new(verb: &'static str, error: &kube::Error) -> Self {
+        let code = if let kube::Error::Api(status) = error { Some(status.code) } else { None };
+        Self { verb, code, reason: explain(error) }
+    }
+
+    /// Somebody else wrote first.
+    pub fn is_conflict(&self) -> bool {
+        self.code == Some(409)
+    }
+
+    /// The same request may work later, with nobody's help.
+    pub fn is_transient(&self) -> bool {
+        self.code.is_none_or(|code| code == 429 || code >= 500)
+    }
+}
+
+impl From<watcher::Error> for Problem {
+    fn from(error: watcher::Error) -> Self {
+        use watcher::Error::*;
+        match error {
+            InitialListFailed(error) => Self::new("list", &error),
+            WatchStartFailed(error) | WatchFailed(error) => Self::new("watch", &error),
+            WatchError(status) => Self::new("watch", &kube::Error::Api(status)),
+            NoResourceVersion => Self { verb: "watch", code: None, reason: error.to_string() },
+        }
+    }
+}
+
+/// Awaits a request for at most `limit`. By default the client would wait for ever.
+pub(crate) async fn call<T>(
+    verb: &'static str,
+    limit: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T, Problem> {
+    match tokio::time::timeout(limit, request).await {
+        Ok(answer) => answer.map_err(|error| Problem::new(verb, &error)),
+        Err(_) => {
+            Err(Problem { verb, code: None, reason: format!("no answer from the API server in {limit:?}") })
+        }
+    }
+}
+
+/// The cause of a client error, without the dump of the response that its `Display` has.
+pub fn explain(error: &kube::Error) -> String {
+    match error {
+        kube::Error::Api(status) => match status.code {
+            401 => format!("the API server does not accept these credentials ({})", status.message),
+            403 => format!("{} (check the RBAC rules)", status.message),
+            404 if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => {
+                "the API server has no such resource (is its CustomResourceDefinition installed?)".into()
+            }
+            _ => status.message.clone(),
+        },
+        kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => {
+            format!("the API server is unreachable: {}", causes(error).last().unwrap_or(error))
+        }
+        _ => error.to_string(),
+    }
+}
+
+/// An error, then its source, and so on.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    iter::successors(Some(error), |&error| error.source())
+}
+
+/// What an `Api` reaches, such as `deployments.apps in namespace shop`.
+pub fn describe<K: kube::Resource>(api: &Api<K>) -> String {
+    let url = api.resource_url();
+    let plural = url.rsplit('/').next().unwrap_or(url);
+    let resource = match url.strip_prefix("/apis/").and_then(|rest| rest.split_once('/')) {
+        Some((group, _)) => format!("{plural}.{group}"),
+        None => plural.to_owned(),
+    };
+    match api.namespace() {
+        Some(namespace) => format!("{resource} in namespace {namespace}"),
+        None => format!("{resource} across the cluster"),
+    }
+}

@@ -1,0 +1,232 @@
+//! Watches, turned into events.
+
+mod authorship;
+mod change;
+mod inventory;
+mod key;
+mod outlet;
+mod primary;
+mod related;
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::future::pending;
+use std::hash::Hash;
+use std::sync::Arc;
+
+use futures_util::future::{join, join_all};
+use futures_util::{Stream, StreamExt};
+use kube::runtime::reflector::store::Writer;
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::watcher;
+use kube::{Api, Resource};
+use paceline::{Cause, Event, Handle};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+pub(crate) use inventory::Inventory;
+pub use key::{key_of, object_ref};
+use outlet::Outlet;
+pub(crate) use outlet::deliver;
+use primary::{Observer, Primary};
+use related::Related;
+
+use crate::watch::Watch;
+
+/// A resource that a [`Source`] can watch: any typed one, or `DynamicObject`.
+pub trait Object:
+    Resource<DynamicType: Clone + Eq + Hash + Send + Sync + 'static>
+    + Clone
+    + Debug
+    + DeserializeOwned
+    + Serialize
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Object for K where
+    K: Resource<DynamicType: Clone + Eq + Hash + Send + Sync + 'static>
+        + Clone
+        + Debug
+        + DeserializeOwned
+        + Serialize
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// Keeps a [`Store`] of one resource, and tells a controller what happened to each object.
+///
+/// An object's key is `namespace/name`, or `name` if it has no namespace. The Store has a change before
+/// the controller hears of it.
+pub struct Source<K: Object> {
+    watch: Watch<K>,
+    writer: Writer<K>,
+    dyntype: K::DynamicType,
+    field_manager: Option<String>,
+    single_key: Option<String>,
+    observers: Vec<Observer<K>>,
+    related: Vec<Related>,
+}
+
+impl<K: Object> Source<K> {
+    /// Watches a typed resource.
+    pub fn new(api: Api<K>, config: watcher::Config) -> Self
+    where
+        K::DynamicType: Default,
+    {
+        Self::new_with(api, config, Default::default())
+    }
+
+    /// Watches a resource whose type is only known at run time.
+    pub fn new_with(api: Api<K>, config: watcher::Config, dyntype: K::DynamicType) -> Self {
+        Self {
+            watch: Watch::new(api, config),
+            writer: Writer::new(dyntype.clone()),
+            dyntype,
+            field_manager: None,
+            single_key: None,
+            observers: Vec::new(),
+            related: Vec::new(),
+        }
+    }
+
+    /// The objects, as last seen.
+    pub fn store(&self) -> Store<K> {
+        self.writer.as_reader()
+    }
+
+    /// The field manager that this controller's writes carry, by which it knows the events that it
+    /// caused. The default is the controller's name.
+    #[must_use]
+    pub fn field_manager(mut self, name: impl Into<String>) -> Self {
+        self.field_manager = Some(name.into());
+        self
+    }
+
+    /// Sends `related` to the objects that a changed child's `ownerReferences` name. The child may be
+    /// typed or dynamic.
+    #[must_use]
+    pub fn owns<Child>(self, api: Api<Child>, config: watcher::Config) -> Self
+    where
+        Child: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let dyntype = self.dyntype.clone();
+        self.watches(api, config, move |child| {
+            let (namespace, owners) =
+                (child.meta().namespace.as_deref(), child.meta().owner_references.iter());
+            let owner = |owner| ObjectRef::from_owner_ref(namespace, owner, dyntype.clone());
+            owners.flatten().filter_map(owner).collect::<Vec<_>>()
+        })
+    }
+
+    /// Sends `related` to the objects that `mapper` names for a changed object of another resource, and
+    /// to those that it named before the change.
+    #[must_use]
+    pub fn watches<Other, Targets>(
+        mut self,
+        api: Api<Other>,
+        config: watcher::Config,
+        mapper: impl Fn(Other) -> Targets + Send + Sync + 'static,
+    ) -> Self
+    where
+        Other: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
+        Targets: IntoIterator<Item = ObjectRef<K>>,
+    {
+        let mapper = move |other| mapper(other).into_iter().collect();
+        self.related.push(related::watch(Watch::new(api, config), self.store(), mapper));
+        self
+    }
+
+    /// Sends `related` to every object, each time that `trigger` yields.
+    #[must_use]
+    pub fn reconcile_all_on(mut self, trigger: impl Stream<Item = ()> + Send + 'static) -> Self {
+        let store = self.store();
+        self.related.push(Box::new(move |outlet, _synced| {
+            Box::pin(trigger.for_each(move |()| {
+                for object in store.state() {
+                    outlet.send(Event::new(key_of(object.meta()), Cause::Related));
+                }
+                async {}
+            }))
+        }));
+        self
+    }
+
+    /// Calls `observer` for each event about an object, once the Store has the change and before the
+    /// controller hears of it: the place to mark a [`paceline::Lazy`] stale. It must not block.
+    #[must_use]
+    pub fn on_change(mut self, observer: impl Fn(Cause, &Arc<K>) + Send + Sync + 'static) -> Self {
+        self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Makes all the objects one piece of work, such as a rule set that is written whole. `key` is
+    /// `listed` at the start, even with no objects, and `changed` when one is created, changed or deleted.
+    #[must_use]
+    pub fn single_key(mut self, key: impl Into<String>) -> Self {
+        self.single_key = Some(key.into());
+        self
+    }
+
+    /// Sends events to a controller until the future is dropped. Once every resource has been listed it
+    /// calls [`Handle::delete_unlisted`] and [`Handle::synced`], so build the controller with
+    /// [`wait_for_sync`](paceline::Builder::wait_for_sync).
+    pub async fn feed(self, handle: Handle) -> Infallible {
+        self.feed_and_then(handle, || {}).await
+    }
+
+    /// As [`Source::feed`], but ends once every resource has been listed.
+    pub async fn feed_once(self, handle: Handle) {
+        let listed = CancellationToken::new();
+        listed.run_until_cancelled(self.feed_and_then(handle, || listed.cancel())).await;
+    }
+
+    async fn feed_and_then(self, handle: Handle, then: impl FnOnce()) -> Infallible {
+        let receiver = handle.clone();
+        let synced = || {
+            handle.delete_unlisted();
+            handle.synced();
+            then();
+        };
+        self.feed_to(handle.name(), move |event| deliver(&receiver, event), synced).await
+    }
+
+    /// Calls `synced` once every resource has been listed.
+    pub(crate) async fn feed_to(
+        self,
+        controller: &str,
+        deliver: impl Fn(Event) + Send + Sync + 'static,
+        synced: impl FnOnce(),
+    ) -> Infallible {
+        let field_manager = self.field_manager.unwrap_or_else(|| controller.into());
+        let outlet = Arc::new(Outlet::new(deliver, field_manager, self.single_key));
+        let mut primary = Primary::new(self.watch, self.writer, self.dyntype, self.observers, outlet.clone());
+        // First, because a mapper often searches the Store.
+        primary.list().await;
+        outlet.list_single_key();
+
+        // Each watch drops its sender when it has listed.
+        let (listing, mut all_listed) = tokio::sync::mpsc::channel(1);
+        let related = join_all(self.related.into_iter().map(|start| start(outlet.clone(), listing.clone())));
+        drop(listing);
+        let synced = async {
+            all_listed.recv().await;
+            synced();
+        };
+        join(primary.follow(), join(related, synced)).await;
+        pending().await
+    }
+
+    pub(crate) fn inventory(&self) -> Box<dyn Inventory> {
+        Box::new((self.store(), self.dyntype.clone()))
+    }
+
+    pub(crate) fn dyntype(&self) -> &K::DynamicType {
+        &self.dyntype
+    }
+}

@@ -1,18 +1,161 @@
 //! `paceline run --kube`.
 
-use std::process::ExitCode;
+mod discovery;
+mod last_known;
 
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use kube::api::{DynamicObject, ListParams};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::runtime::watcher;
+use kube::{Api, Client, Config};
+use paceline::{Cause, Done, Outcome, Run};
+use paceline_kube::Source;
+use paceline_kube::internals::{describe, explain};
+
+use self::discovery::Found;
+use self::last_known::LastKnown;
 use super::Setup;
+use super::lifetime::Ended;
+
+/// For the requests that check the arguments. Once it runs, the controller waits out any outage.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Args {
-    /// Reconcile each Kubernetes object of this resource, as kubectl spells it
+    /// Reconcile each Kubernetes object of this resource, as kubectl spells it. A command gets the object as
+    /// JSON on its input
     #[arg(long, value_name = "RESOURCE", help_heading = "Source")]
     kube: Option<String>,
+    /// Only this namespace [default: all]
+    #[arg(short, long, requires = "kube", help_heading = "Kubernetes")]
+    namespace: Option<String>,
+    /// Only objects with these labels, such as 'app=web,tier!=cache'
+    #[arg(short = 'l', long, value_name = "LABELS", requires = "kube", help_heading = "Kubernetes")]
+    selector: Option<String>,
+    /// Only objects with these fields, such as 'spec.nodeName=node-1'
+    #[arg(long, value_name = "FIELDS", requires = "kube", help_heading = "Kubernetes")]
+    field_selector: Option<String>,
+    /// The field manager of the reconciler's own writes, which then do not cut its backoff short [default: --name]
+    #[arg(long, value_name = "NAME", requires = "kube", help_heading = "Kubernetes")]
+    field_manager: Option<String>,
+    /// [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE", requires = "kube", help_heading = "Kubernetes")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "kube", help_heading = "Kubernetes")]
+    context: Option<String>,
 }
 
 /// Builds the controller, feeds it and drives it to its end, as `run_local` does for the other sources.
-pub(super) async fn run(args: Args, _: Setup) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("--kube {} is not built yet", args.kube.unwrap_or_default())
+pub(super) async fn run(args: Args, setup: Setup) -> anyhow::Result<ExitCode> {
+    let Setup { mut builder, policy_file, reconciler, lifetime } = setup;
+    let (source, objects) = tokio::select! {
+        opened = open(args) => opened?,
+        () = lifetime.shutdown() => return Ok(ExitCode::SUCCESS),
+    };
+    if let Some(path) = policy_file {
+        builder = builder.policy_file(path);
+    }
+    let controller = builder.wait_for_sync().build().await?;
+    let handle = controller.handle();
+    reconciler.check(&handle)?;
+
+    let feed = async {
+        if lifetime.is_once() {
+            source.feed_once(handle).await;
+        } else {
+            source.feed(handle).await;
+        }
+        Ok(Ended::default())
+    };
+    let reconcile = move |run: Run| {
+        let (reconciler, objects) = (reconciler.clone(), objects.clone());
+        async move {
+            let (key, cause) = (run.key().to_owned(), run.cause());
+            let known = objects.get(&key);
+            let done = reconciler.reconcile(run, known.as_ref().map(|known| objects.to_json(known))).await?;
+            if done.outcome() != Outcome::Succeeded || known.as_ref().is_some_and(|known| !known.is_gone()) {
+                return Ok(done);
+            }
+            // A run for an earlier event may be followed by the one for the deletion.
+            if let (Some(known), None | Some(Cause::Deleted)) = (known, cause) {
+                objects.forget(&key, &known);
+            }
+            Ok(Done::gone())
+        }
+    };
+    lifetime.drive(controller, feed, reconcile).await
+}
+
+async fn open(args: Args) -> anyhow::Result<(Source<DynamicObject>, Arc<LastKnown>)> {
+    let config = client_config(&args).await?;
+    let server = config.cluster_url.to_string();
+    let client = Client::try_from(config).with_context(|| format!("cannot make a client for {server}"))?;
+    let opened = tokio::time::timeout(START_TIMEOUT, find_and_try(client, &args)).await;
+    let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer in {START_TIMEOUT:?}")));
+    let (api, found) = opened.with_context(|| format!("at {server}"))?;
+
+    let selectors = watcher::Config {
+        label_selector: args.selector,
+        field_selector: args.field_selector,
+        ..Default::default()
+    };
+    let mut source = Source::new_with(api, selectors, found.resource.clone());
+    if let Some(name) = args.field_manager {
+        source = source.field_manager(name);
+    }
+    let objects = Arc::new(LastKnown::new(found.resource, source.store()));
+    let observed = objects.clone();
+    Ok((source.on_change(move |_, object| observed.note(object)), objects))
+}
+
+/// A kubeconfig that was asked for and is broken is an error, and no reason to try another cluster.
+async fn client_config(args: &Args) -> anyhow::Result<Config> {
+    let options = KubeConfigOptions { context: args.context.clone(), ..Default::default() };
+    let is_asked_for =
+        args.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
+    let config = match &args.kubeconfig {
+        Some(path) => {
+            async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await }.await
+        }
+        None if is_asked_for => Config::from_kubeconfig(&options).await,
+        None => {
+            return Config::infer()
+                .await
+                .map_err(|error| anyhow!("found no cluster; try --kubeconfig: {error}"));
+        }
+    };
+    config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
+}
+
+/// Lists one object, so that a bad selector or a missing permission is refused now.
+async fn find_and_try(client: Client, args: &Args) -> anyhow::Result<(Api<DynamicObject>, Found)> {
+    let found = discovery::find(&client, args.kube.as_deref().unwrap_or_default()).await?;
+    let api = match &args.namespace {
+        Some(_) if !found.is_namespaced => {
+            bail!("{} have no namespace; leave out --namespace", found.resource.plural)
+        }
+        Some(name)
+            if name.is_empty()
+                || !name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-')) =>
+        {
+            bail!("--namespace {name:?} is not the name of a namespace")
+        }
+        Some(name) => Api::namespaced_with(client, name, &found.resource),
+        None => Api::all_with(client, &found.resource),
+    };
+    let (label_selector, field_selector) = (args.selector.clone(), args.field_selector.clone());
+    let one = ListParams { label_selector, field_selector, limit: Some(1), ..Default::default() };
+    if let Err(error) = api.list(&one).await {
+        let selectors = [&args.selector, &args.field_selector].into_iter().flatten();
+        let with = String::from_iter(selectors.map(|selector| format!(" with {selector:?}")));
+        bail!("cannot list {}{with}: {}", describe(&api), explain(&error));
+    }
+    Ok((api, found))
 }

@@ -39,7 +39,7 @@ pub fn applied(changed: &Of<Changed>) -> Page {
 }
 
 pub fn rolled_back(changed: &Of<Changed>) -> Page {
-    change("Rolled back to", &changed.answer)
+    change("Rolled back to the earlier", &changed.answer)
 }
 
 fn change(done: &str, Changed { differences, status }: &Changed) -> Page {

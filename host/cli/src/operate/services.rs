@@ -45,7 +45,7 @@ pub fn pool(page: &mut Page, pool: &PoolStatus) {
 
     let (mut facts, mut policies) = (Facts::default(), Policies::default());
     let troubles = nonzero([(pool.unserved, "found no member"), (pool.ejections, "ended in an ejection")]);
-    facts.add("calls", with_detail(pool.picks + pool.unserved, &troubles));
+    facts.add("calls", with_detail(format!("{} in all", pool.picks + pool.unserved), &troubles));
     facts.add_some("PANIC", pool.panic.then_some("too few members are healthy, so ejected ones get calls"));
     facts.add_some("REJECTED", pool.members_error.as_ref());
     facts.add_some("REJECTED", pool.settings_error.as_ref());

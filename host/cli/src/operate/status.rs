@@ -45,7 +45,7 @@ fn controller(page: &mut Page, status: &Status) {
         (keys.paused, "paused"),
         (keys.deferred, "waiting for a quota"),
     ]);
-    facts.add("keys", with_detail(keys.total, &states));
+    facts.add("keys", with_detail(format!("{} in all", keys.total), &states));
     for hold in &status.holds {
         let label = if hold.is_exception { "released" } else { "HELD" };
         facts.add(label, format!("{} for {} more", hold.glob, Rounded(hold.left)));
@@ -75,7 +75,7 @@ fn changes(facts: &mut Facts, status: &Status) {
     facts.add("", precedence(status));
     facts.add_some(
         "rollback",
-        status.rolls_back_to.as_ref().map(|source| format!("would bring back {source}")),
+        status.rolls_back_to.as_ref().map(|source| format!("would bring back the earlier {source}")),
     );
     if let Some(rejection) = &status.last_rejection {
         // One that a later change has followed is only history.

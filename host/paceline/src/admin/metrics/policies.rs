@@ -1,12 +1,8 @@
 //! The same metrics for a policy wherever it runs.
 
 use super::page::Page;
-use crate::model::truncated;
 use crate::policy::Slot;
 use crate::status::{PolicyStatus, ShadowStatus};
-
-/// For what a policy says of itself.
-const MAX_LABEL_BYTES: usize = 128;
 
 /// A slot of one controller, quota or pool.
 pub struct Seat<'a> {
@@ -38,8 +34,8 @@ impl Seat<'_> {
         for (link, policy) in chain.iter().enumerate() {
             series
                 .with("link", &link.to_string())
-                .with("policy", truncated(&policy.name, MAX_LABEL_BYTES))
-                .with("version", truncated(&policy.version, MAX_LABEL_BYTES))
+                .with("policy", &policy.name)
+                .with("version", &policy.version)
                 .with("digest", &policy.digest)
                 .gauge("paceline_policy_info", "Always 1, for each policy that runs.", 1);
         }

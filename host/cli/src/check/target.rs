@@ -100,6 +100,7 @@ fn policy_file(path: &Path, host: &Host) -> Result<Target> {
         is_scenario |= document.take::<IgnoredAny>(key)?.is_some();
     }
     let (config, note) = if is_scenario {
+        paceline_sim::Scenario::load(path)?;
         let config = document.config()?;
         (config, "a valid scenario. These are the policies that it starts with; `paceline simulate` runs it")
     } else {

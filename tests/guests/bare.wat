@@ -5,6 +5,7 @@
   (core module $guest
     (memory (export "memory") 8)
     (table $table 1 funcref)
+    (global $on_trial (mut i32) (i32.const 0))
     (data (i32.const 0) "bare")
     ;; The answer of `describe`: the name "bare", and nothing else.
     (data (i32.const 16) "\00\00\00\00\04\00\00\00")
@@ -14,36 +15,34 @@
     (func $start (; AT_INSTANTIATION ;))
     (start $start)
 
-    (func $decided (param $trial i32) (result i32)
-      (if (i32.eqz (local.get $trial)) (then (; IN_DECISION ;)))
+    ;; The trial is the first decision of the one instance that was asked to describe itself.
+    (func $decided (result i32)
+      (if (i32.eqz (global.get $on_trial)) (then (; IN_DECISION ;)))
+      (global.set $on_trial (i32.const 0))
       (i32.const 128))
 
     ;; Nobody reads what the host writes, so it all goes in one place.
     (func (export "realloc") (param i32 i32 i32 i32) (result i32) (i32.const 1024))
 
-    (func (export "describe") (result i32) (; IN_DESCRIBE ;) (i32.const 16))
+    (func (export "describe") (result i32) (; IN_DESCRIBE ;) (global.set $on_trial (i32.const 1)) (i32.const 16))
     (func (export "configure") (param i32 i32 i32 i32) (result i32) (; IN_CONFIGURE ;) (i32.const 64))
 
-    ;; Run at once. The trial is about a key that was created.
-    (func (export "on-event") (param i64) (param $cause i32) (param i32 i32 i32 i32 i32 i64 i32 i64) (result i32)
+    ;; Run at once.
+    (func (export "on-event") (param i64 i32 i32 i32 i32 i32 i32 i64 i32 i64) (result i32)
       (i32.store8 (i32.const 128) (i32.const 1))
-      (call $decided (i32.eq (local.get $cause) (i32.const 1))))
+      (call $decided))
 
-    ;; Go. The trial has no cause in a quota, so there it is told by nothing running.
-    (func (export "admit") (param i64 i32) (param $caused i32) (param $cause i32) (param i32 i32 i32 i64)
-      (param $running i32) (param i32 i32) (result i32)
-      (call $decided
-        (select (i32.eq (local.get $cause) (i32.const 1)) (i32.eqz (local.get $running)) (local.get $caused))))
+    ;; Go.
+    (func (export "admit") (param i64 i32 i32 i32 i32 i32 i32 i64 i32 i32 i32) (result i32) (call $decided))
 
-    ;; Again at once, unless it succeeded. The trial took 100 ms.
-    (func (export "after-run") (param i64) (param $took i64) (param $outcome i32)
+    ;; Again at once, unless it succeeded.
+    (func (export "after-run") (param i64 i64) (param $outcome i32)
       (param i32 i32 i32 i64 i32 i64 i32 i64 i32 i32) (result i32)
       (i32.store8 (i32.const 128) (i32.ne (local.get $outcome) (i32.const 0)))
-      (call $decided (i64.eq (local.get $took) (i64.const 100_000_000))))
+      (call $decided))
 
-    ;; No member. The trial's hash key has 14 bytes.
-    (func (export "pick") (param i64 i32 i32) (param $length i32) (param i32 i32 i32) (result i32)
-      (call $decided (i32.eq (local.get $length) (i32.const 14))))
+    ;; No member.
+    (func (export "pick") (param i64 i32 i32 i32 i32 i32 i32) (result i32) (call $decided))
     (func (export "set-members") (param i32 i32) (result i32) (i32.const 64))
     (func (export "places") (result i32) (i32.const 64))
     (func (export "resume") (param i32 i32)))

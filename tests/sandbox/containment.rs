@@ -7,7 +7,7 @@ use paceline::policy::internals::{Chain, Fault, Guest, Host, PoolView};
 use paceline_test_support::wait_until;
 use serde_json::json;
 
-use crate::guests::{assert_says, misdeeds, rogue};
+use crate::guests::{assert_says, bare, misdeeds, rogue};
 use crate::logs;
 use crate::questions::{about, ask, at, delay, failure, host, members, run_start, start};
 
@@ -59,7 +59,7 @@ fn a_key_that_traps_is_kept_away_ever_longer_and_costs_other_keys_nothing() {
             Err(Fault::Trap) => asked.push(second),
             other => assert_eq!(other, Err(Fault::Quarantined)),
         }
-        // Its repeats follow each other with no good answer between.
+        // Until then, its repeats follow each other with no good answer between.
         if second >= 127 {
             assert!(delay(&mut guest, "good", at(second * 1000)).is_ok(), "at {second} s");
         }
@@ -70,7 +70,7 @@ fn a_key_that_traps_is_kept_away_ever_longer_and_costs_other_keys_nothing() {
 #[test]
 fn more_bad_keys_than_the_quarantine_holds_still_leave_good_keys_alone() {
     let trap = "(if (i32.eq (global.get $calls) (i32.const 1)) (then unreachable)) (global.set $calls (i32.const 1))";
-    let every_second_call = crate::guests::bare(&[
+    let every_second_call = bare(&[
         ("(; DEFINITIONS ;)", "(global $calls (mut i32) (i32.const 0))"),
         ("(; IN_DECISION ;)", trap),
     ]);

@@ -8,3 +8,5 @@ mod loading;
 mod logs;
 mod memos;
 mod questions;
+mod resources;
+mod running;

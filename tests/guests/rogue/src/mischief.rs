@@ -24,6 +24,8 @@ pub enum Mode {
     Grow,
     /// Loses a little memory each time.
     Leak,
+    /// Fills and loses a MiB each time.
+    Hoard,
     HugeValue,
     ImportFlood,
     RandomFlood,
@@ -81,6 +83,7 @@ impl Mode {
             Self::Recurse => _ = recurse(0),
             Self::Grow => forever(|| leak(MIB)),
             Self::Leak => leak(64),
+            Self::Hoard => _ = black_box(vec![7_u8; MIB].leak()),
             Self::ImportFlood => forever(|| _ = context::random()),
             Self::RandomFlood => _ = wasi::random::random::get_random_bytes(u64::MAX),
             Self::LogFlood => (0..1000).for_each(|_| context::log(Level::Warn, "noise \x1b[2J")),

@@ -3,6 +3,8 @@
 mod draft;
 mod saved;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -1,1 +1,15 @@
-//! End-to-end tests: quota.
+//! Quotas: in virtual time, live in one process, and across processes through a real Valkey.
+
+mod bench;
+mod controllers;
+mod definitions;
+mod examples;
+mod fleet;
+mod grants;
+mod layer;
+mod line;
+mod standalone;
+mod store;
+mod support;
+mod upstream;
+mod valkey;

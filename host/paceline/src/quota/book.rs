@@ -20,7 +20,7 @@ const MOST_HELD: usize = 256;
 /// The same with a store, where the whole fleet reads them.
 const MOST_LEASED: usize = 16;
 /// The most questions in one exchange with a store.
-const MOST_ASKED: usize = 4;
+const MOST_ASKED: usize = 8;
 /// How often a take that is too large for the local share is looked at again.
 const TOO_LARGE_FOR_SHARE: Duration = Duration::from_secs(30);
 

@@ -12,6 +12,8 @@ mod server;
 #[cfg(not(feature = "redis"))]
 #[path = "no_server.rs"]
 mod server;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 use std::hash::{BuildHasher, RandomState};

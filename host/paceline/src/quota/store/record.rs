@@ -87,7 +87,7 @@ pub(super) struct Snapshot {
 }
 
 /// What a commit writes, if the header is still as it was read.
-#[cfg_attr(not(feature = "redis"), expect(dead_code, reason = "only a server reads it"))]
+#[cfg_attr(not(feature = "redis"), allow(dead_code, reason = "only a server reads it"))]
 pub(super) struct Writes {
     pub header: Vec<u8>,
     /// With how long to keep each. An empty one is deleted.

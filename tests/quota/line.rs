@@ -126,7 +126,8 @@ fn a_run_that_takes_twice_gets_both_in_the_end() {
 #[test]
 fn waiting_keys_cost_runs_and_policy_calls_in_proportion() {
     let per_key = |name, every| table(name, "rate", &format!("per_key = {{ every = '{every}' }}"));
-    let shapes: [(String, fn(usize) -> Vec<Quota>); 4] = [
+    type Wants = fn(usize) -> Vec<Quota>;
+    let shapes: [(String, Wants); 4] = [
         (bucket("api", "1s", 1), |_| vec![api()]),
         (bucket("api", "1s", 1), |number| vec![api().subject(number.to_string())]),
         (per_key("api", "1s"), |number| vec![api().subject((number % 7).to_string())]),

@@ -52,7 +52,8 @@ async fn assert_refused(quotas: &Quotas, wants: impl IntoIterator<Item = Quota>)
 async fn sets_that_race_get_exactly_the_budget() {
     let valkey = Valkey::start();
     let fleet = [(); 4].map(|()| quotas(&daily("api", 200, &valkey)));
-    for quotas in fleet.iter().cycle().take(16).cloned() {
+    for quotas in fleet.iter().cycle().take(16) {
+        let quotas = quotas.clone();
         tokio::spawn(async move { while quotas.wait_for(api()).await.is_ok() {} });
     }
     let granted = || fleet.iter().map(|quotas| status(quotas).granted).sum::<u64>();
@@ -166,7 +167,8 @@ async fn a_store_that_lost_its_data_gives_no_fresh_budget_until_a_new_policy_say
 async fn a_dear_call_gets_its_turn_among_cheap_ones_from_every_process() {
     let valkey = Valkey::start();
     let fleet = [(); 2].map(|()| quotas(&(bucket("api", "20ms", 10) + &valkey.store())));
-    for quotas in fleet.iter().cycle().take(12).cloned() {
+    for quotas in fleet.iter().cycle().take(12) {
+        let quotas = quotas.clone();
         tokio::spawn(async move { while quotas.wait_for(api()).await.is_ok() {} });
     }
     until("the bucket to be dry", || fleet.iter().all(|quotas| status(quotas).granted > 10)).await;

@@ -11,8 +11,8 @@ spec:
       labels: { app: certificates }
     spec:
       serviceAccountName: certificates
-      # The policies' timeout for a run, and 30 s to save the state and release the Leases.
-      terminationGracePeriodSeconds: 90
+      # The policies' timeout for a run, and 40 s to save the state and release the Leases.
+      terminationGracePeriodSeconds: 100
       containers:
         - name: controller
           # Your own image of the program.

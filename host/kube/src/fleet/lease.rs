@@ -1,6 +1,7 @@
 //! Taking, renewing and releasing one shard's Lease.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
@@ -71,9 +72,8 @@ impl HeldLease {
 
     /// Lets the next holder start without waiting for the expiry. No run may be going.
     pub async fn release(mut self) {
-        if let Err(problem) =
-            self.update(|lease| lease.spec.get_or_insert_default().holder_identity = None).await
-        {
+        let clear = |lease: &mut Lease| lease.spec.get_or_insert_default().holder_identity = None;
+        if let Err(problem) = self.update(self.leases.duration, clear).await {
             self.retry.report(&problem);
         }
     }
@@ -84,7 +84,8 @@ impl HeldLease {
         loop {
             tokio::time::sleep_until(due).await;
             let sent = Instant::now();
-            match self.update(|lease| stamp(lease, &replica, leases)).await {
+            // Soon enough that a request which hangs leaves time for another.
+            match self.update(leases.duration / 3, |lease| stamp(lease, &replica, leases)).await {
                 Ok(true) => {
                     self.fence.move_to(sent + leases.working_span());
                     self.retry.succeeded();
@@ -97,9 +98,7 @@ impl HeldLease {
     }
 
     /// False if the Lease is no longer this replica's.
-    async fn update(&mut self, change: impl Fn(&mut Lease)) -> Result<bool, Problem> {
-        // Short enough that a request which hangs leaves time for another.
-        let limit = self.leases.duration / 3;
+    async fn update(&mut self, limit: Duration, change: impl Fn(&mut Lease)) -> Result<bool, Problem> {
         loop {
             let mut changed = self.lease.clone();
             change(&mut changed);

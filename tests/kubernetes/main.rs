@@ -1,1 +1,22 @@
-//! End-to-end tests: kubernetes.
+//! paceline-kube and `paceline run --kube`, against a real kube-apiserver and etcd on loopback.
+
+mod causes;
+mod command;
+mod endpoints;
+mod examples;
+mod fleet;
+mod harness;
+mod migration;
+mod outages;
+mod policies;
+mod reconciling;
+mod state;
+
+#[path = "../../host/kube/examples/certificates/certificates.rs"]
+mod certificates;
+#[path = "../../host/kube/examples/rule-sync/rule_sync.rs"]
+mod rule_sync;
+#[path = "../../host/kube/examples/upstream/mod.rs"]
+mod upstream;
+#[path = "../../host/kube/examples/webhook-table/webhook_table.rs"]
+mod webhook_table;

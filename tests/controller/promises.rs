@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
+use paceline::policy::{Policy, Slot};
 use paceline::{Cause, Done, Failure, Run};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -87,6 +88,8 @@ fn key(number: usize) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn the_promises_hold_over_random_events_outcomes_swaps_and_restarts() {
+    let bare = include_str!("../guests/bare.wat").replace("(; IN_DECISION ;)", "unreachable");
+    let trapping = Policy::from_bytes(wat::parse_str(bare).unwrap()).unwrap();
     for seed in 0..12 {
         let (random, witness) = (&mut Rng::with_seed(seed), Arc::<Mutex<Witness>>::default());
         let mut live = start(builder(&policy_file(random)), &witness, random).await;
@@ -109,7 +112,11 @@ async fn the_promises_hold_over_random_events_outcomes_swaps_and_restarts() {
                     assert_eq!(counts(&live.handle), counts(&stopped), "seed {seed}");
                     live.handle.synced();
                 }
-                2..10 => sleep(SECOND * random.u32(..40)).await,
+                2 => {
+                    let slot = random.choice([Slot::Dedup, Slot::Limit, Slot::Backoff]).unwrap();
+                    live.handle.swap(slot, trapping.clone()).await.unwrap();
+                }
+                3..10 => sleep(SECOND * random.u32(..40)).await,
                 _ => {
                     let causes =
                         [Cause::Created, Cause::Changed, Cause::Status, Cause::Related, Cause::Deleted];

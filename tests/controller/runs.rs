@@ -1,5 +1,5 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Barrier};
 
 use paceline::status::{Phase, WaitsFor};
 use paceline::{Cause, Done, Event, Failure, Run};
@@ -150,12 +150,12 @@ async fn an_idle_controller_has_no_timer_left() {
 /// Brisk runs all go to one worker. Those that then block its thread must still get the others.
 #[tokio::test(flavor = "multi_thread", worker_threads = 6)]
 async fn runs_that_block_their_threads_go_side_by_side_after_brisk_ones() {
-    let (together, met) = (Arc::new(Barrier::new(4)), Arc::new(AtomicUsize::new(0)));
+    let met = Arc::new(AtomicUsize::new(0));
     let count = met.clone();
     let reconcile = move |run: Run| {
         if run.key().starts_with("blocks") {
-            together.wait();
             count.fetch_add(1, Ordering::Relaxed);
+            paceline_test_support::wait_until("the others", || count.load(Ordering::Relaxed) == 4);
         }
         succeed(run)
     };
@@ -164,4 +164,21 @@ async fn runs_that_block_their_threads_go_side_by_side_after_brisk_ones() {
     keys.for_each(|key| live.handle.send(Event::new(key, Cause::Created)).unwrap());
     live.handle.synced();
     paceline_test_support::wait_until("four runs at once", || met.load(Ordering::Relaxed) == 4);
+}
+
+/// Sources that find the lock taken leave their events for its next holder.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn events_from_many_threads_are_all_served_or_refused_for_want_of_room() {
+    let live = Live::start(builder("max_keys = 6000"), succeed).await;
+    let send = |source: usize| {
+        let keys = (0..2000).map(|number| format!("{source}/{number}"));
+        keys.filter(|key| live.handle.send(Event::new(key, Cause::Created)).is_ok()).count()
+    };
+    let accepted: usize = std::thread::scope(|scope| {
+        let sources: Vec<_> = (0..4).map(|source| scope.spawn(move || send(source))).collect();
+        sources.into_iter().map(|source| source.join().unwrap()).sum()
+    });
+    paceline_test_support::wait_until("a run for each", || live.runs() == accepted);
+    assert_eq!(live.handle.status().keys.total, accepted);
+    assert!((6000..8000).contains(&accepted), "{accepted}");
 }

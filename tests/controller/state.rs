@@ -1,8 +1,10 @@
 use std::fs;
 use std::time::Duration;
 
+use paceline::quota::Quota;
 use paceline::status::WaitsFor;
 use paceline::{BuildError, Cause, Event, State, StateError};
+use paceline_test_support::in_repository;
 
 use crate::harness::*;
 
@@ -108,4 +110,38 @@ async fn a_state_file_that_cannot_be_written_fails_the_build() {
     let folder = tempfile::tempdir().unwrap();
     let error = builder("").state_file(folder.path().join("missing/state")).build().await.unwrap_err();
     assert!(matches!(error, BuildError::State(_)) && error.to_string().contains("missing/state"), "{error}");
+}
+
+/// Never write this file again: it stands for what users have on their disks. Its timers lie a century ahead.
+#[tokio::test(start_paused = true)]
+async fn state_of_format_1_opens_whole() {
+    let policies = "max_delay = '36500d'
+        backoff.settings = { base = '36500d', max = '36500d', jitter = 0 }
+        limit.settings = { per_key = { every = '36500d' } }
+        quota.api.settings = { overall = { every = '36500d' } }";
+    let reconcile = async |run: paceline::Run| match run.key() {
+        "a/throttled" => Err(paceline::Failure::throttled("429").retry_after(SECOND * u32::MAX)),
+        "a/in-flight" => std::future::pending().await,
+        "a/calls" => Ok(run.take(Quota::named("api")).map(|_| paceline::Done::ok())?),
+        _ => fail(run).await,
+    };
+    let state =
+        State::from_bytes(&fs::read(in_repository("tests/controller/format-1.state")).unwrap()).unwrap();
+    let live = Live::start(builder(policies).state(state), reconcile).await;
+    live.handle.send(Event::new("a/versioned", Cause::Listed).version("8")).unwrap();
+    live.send("held/new", Cause::Created);
+    live.until(1).await;
+
+    let explain = |key| live.handle.explain(key).unwrap();
+    let keys = ["a/failing", "a/throttled", "a/in-flight", "a/calls", "held/new"];
+    assert_eq!(
+        keys.map(|key| explain(key).waits_for),
+        [WaitsFor::Timer, WaitsFor::RetryAfter, WaitsFor::KeyLimit, WaitsFor::Event, WaitsFor::Hold]
+    );
+    assert_eq!(
+        (explain("a/failing").failures, explain("a/failing").last_error.unwrap()),
+        (1, "it broke".into())
+    );
+    assert_eq!(explain("a/versioned").pending, Some(Cause::Changed));
+    assert!(live.handle.quotas().take(Quota::named("api")).unwrap_err().is_refusal());
 }

@@ -172,6 +172,7 @@ impl Builder {
                 core: Mutex::new(Core {
                     engine,
                     crew: Default::default(),
+                    collected: Vec::new(),
                     phase: Phase::Built,
                     synced: !self.waits_for_sync,
                     driver_wakes: Instant::MIN,
@@ -179,6 +180,7 @@ impl Builder {
                     told: [false; 2],
                 }),
                 services: Arc::new(Services { clock, account, recorder: self.recorder }),
+                inbox: Default::default(),
                 swaps: Swaps::new(source),
                 host,
                 quotas,

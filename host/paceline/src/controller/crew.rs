@@ -118,6 +118,10 @@ impl Crew {
         }
     }
 
+    pub fn coming(&self) -> Option<usize> {
+        self.coming
+    }
+
     pub fn has_free_worker(&self) -> bool {
         self.coming.is_some() || !self.idle.is_empty()
     }

@@ -31,9 +31,21 @@ impl Handle {
     /// If the event, or the number of keys, is past its limit.
     pub fn send(&self, event: Event) -> Result<(), EventError> {
         let shared = &*self.shared;
-        let mut core = shared.core.lock();
+        event.check_size()?;
+        let free = if shared.inbox.has_events() { None } else { shared.core.try_lock() };
+        let (mut core, event) = match free {
+            Some(core) => (core, event),
+            None => match shared.inbox.leave(event) {
+                Err(event) => (shared.core.lock(), event),
+                Ok(is_first) => {
+                    // The lock's holder may be the last to want it.
+                    is_first.then(|| shared.wake_driver.notify_one());
+                    return Ok(());
+                }
+            },
+        };
+        shared.empty_inbox(&mut core);
         if let Some(recorder) = &shared.services.recorder {
-            event.check_size()?;
             recorder.event(shared.services.clock.now(), &event);
         }
         if core.engine.absorb(&event) {
@@ -75,7 +87,7 @@ impl Handle {
         loop {
             let progress = self.shared.progress.notified();
             {
-                let mut core = self.shared.core.lock();
+                let mut core = self.shared.core();
                 if core.engine.is_settled() {
                     return Settled { gave_up: core.engine.counts().gave_up };
                 }

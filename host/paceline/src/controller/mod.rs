@@ -4,6 +4,7 @@ mod builder;
 mod crew;
 mod desk;
 mod handle;
+mod inbox;
 mod operate;
 mod probation;
 mod registry;

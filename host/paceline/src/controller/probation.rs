@@ -74,7 +74,7 @@ impl Shared {
     }
 
     fn policies_on(&self, probation: &Probation) -> Vec<PolicyStatus> {
-        let slots = self.core.lock().engine.slots().into_iter();
+        let slots = self.core().engine.slots().into_iter();
         let mut policies: Vec<_> =
             slots.filter(|of| probation.slots.contains(&of.slot)).flat_map(|of| of.policies).collect();
         if !probation.quotas.is_empty() {

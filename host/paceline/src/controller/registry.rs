@@ -20,7 +20,7 @@ pub fn register(shared: &Arc<Shared>) {
 pub fn controllers() -> Vec<Handle> {
     let all: Vec<_> = CONTROLLERS.lock().iter().filter_map(Weak::upgrade).collect();
     all.into_iter()
-        .filter(|shared| shared.core.lock().phase != Phase::Stopped)
+        .filter(|shared| shared.core().phase != Phase::Stopped)
         .map(|shared| Handle { shared })
         .collect()
 }

@@ -9,10 +9,11 @@ use tokio::sync::Notify;
 
 use super::crew::Crew;
 use super::desk::Desk;
+use super::inbox::Inbox;
 use super::swaps::Swaps;
 use crate::balance::Pool;
 use crate::engine::Engine;
-use crate::model::{Clock, Instant};
+use crate::model::{Clock, Event, Instant};
 use crate::policy::Host;
 use crate::quota::{Account, Quotas};
 use crate::status::Phase;
@@ -20,8 +21,9 @@ use crate::trace::Recorder;
 
 pub struct Shared {
     pub name: String,
-    /// Never held across an await, and never while another lock of the controller's is taken.
+    /// Taken through [`Shared::core`], and never held across an await.
     pub core: Mutex<Core>,
+    pub inbox: Inbox,
     pub services: Arc<Services>,
     pub swaps: Swaps,
     pub host: Host,
@@ -45,6 +47,8 @@ pub struct Services {
 pub struct Core {
     pub engine: Engine,
     pub crew: Crew,
+    /// Empty; it is the inbox's next buffer.
+    pub collected: Vec<Event>,
     /// Never [`Phase::Syncing`]: `synced` tells that.
     pub phase: Phase,
     pub synced: bool,
@@ -73,9 +77,29 @@ impl Core {
 }
 
 impl Shared {
+    /// Takes the lock. Every event that has been sent is then in the engine.
+    pub fn core(&self) -> MutexGuard<'_, Core> {
+        let mut core = self.core.lock();
+        self.empty_inbox(&mut core);
+        core
+    }
+
+    pub fn empty_inbox(&self, core: &mut Core) {
+        if !self.inbox.has_events() {
+            return;
+        }
+        self.inbox.collect(&mut core.collected);
+        let now = self.services.clock.now();
+        if let Some(recorder) = &self.services.recorder {
+            core.collected.iter().for_each(|event| recorder.event(now, event));
+        }
+        core.engine.handle_accepted(now, core.collected.drain(..));
+        self.follow_up(core, now);
+    }
+
     /// The clock is read under the lock, so that the engine never sees it go back.
     pub fn lock(&self) -> (MutexGuard<'_, Core>, Instant) {
-        let core = self.core.lock();
+        let core = self.core();
         (core, self.services.clock.now())
     }
 
@@ -110,6 +134,7 @@ impl Shared {
     }
 
     fn wake_for_work(&self, core: &mut Core, now: Instant) {
+        self.inbox.set_room(core.engine.room());
         let deadline = self.next_deadline(core, now);
         if deadline < core.driver_wakes {
             core.driver_wakes = deadline;
@@ -135,18 +160,17 @@ impl Shared {
         let workers = if core.is_stopping() { 0 } else { core.engine.config().workers };
         let new_desks = core.crew.resize(workers, &self.services);
         core.driver_wakes = self.next_deadline(&mut core, now);
-        let deadline = core.driver_wakes;
+        let deadline = if core.driver_wakes <= now { Instant::MIN } else { core.driver_wakes };
         MutexGuard::unlock_fair(core);
         (deadline, new_desks)
     }
 
     pub async fn sleep_until(&self, deadline: Instant) {
-        let clock = &self.services.clock;
         match deadline {
             Instant::MAX => std::future::pending().await,
             // A timer would round up to the next millisecond, between every two batches.
-            passed if passed <= clock.now() => tokio::task::yield_now().await,
-            _ => tokio::time::sleep_until(clock.deadline(deadline)).await,
+            Instant::MIN => tokio::task::yield_now().await,
+            _ => tokio::time::sleep_until(self.services.clock.deadline(deadline)).await,
         }
     }
 
@@ -154,7 +178,7 @@ impl Shared {
     pub async fn activity(&self, sleeper: Sleeper, delay: Duration) {
         self.activity[sleeper as usize].notified().await;
         tokio::time::sleep(delay).await;
-        self.core.lock().told[sleeper as usize] = false;
+        self.core().told[sleeper as usize] = false;
     }
 
     pub fn set_phase(&self, phase: Phase) {

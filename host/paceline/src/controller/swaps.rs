@@ -127,7 +127,7 @@ impl Handle {
 
 impl Shared {
     pub fn config(&self) -> Arc<Config> {
-        self.core.lock().engine.config().clone()
+        self.core().engine.config().clone()
     }
 
     pub fn change(
@@ -220,7 +220,7 @@ impl Shared {
         self.pool.as_ref().map(|pool| pool.prepare(new, &host)).transpose()?;
 
         let slots = self.changed_slots(&prepared, &old, new);
-        let keys = self.core.lock().engine.counts();
+        let keys = self.core().engine.counts();
         let mut runner = DryRunner::new(prepared, slots, keys);
         self.in_steps(|engine, now| runner.step(now, engine));
         Ok(runner.findings)

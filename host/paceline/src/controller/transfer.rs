@@ -46,7 +46,7 @@ impl Handle {
                 let progress = shared.progress.notified();
                 let is_cancelled =
                     |desk, serial| cancelled.iter().any(|run| Arc::ptr_eq(&run.0, desk) && run.1 == serial);
-                if !shared.core.lock().crew.runs().any(|(desk, run)| is_cancelled(desk, run.serial)) {
+                if !shared.core().crew.runs().any(|(desk, run)| is_cancelled(desk, run.serial)) {
                     break;
                 }
                 progress.await;

@@ -115,10 +115,17 @@ impl Worker {
             }
             None => Next::Leave,
         };
+        let awake = (core.crew.coming(), core.driver_wakes);
         shared.follow_up(&mut core, now);
+        let woke_a_task = awake != (core.crew.coming(), core.driver_wakes);
         let is_busy = !core.crew.has_free_worker();
         drop(core);
 
+        if woke_a_task && self.started.is_some() {
+            // tokio keeps the task that a thread last woke for that thread alone, where a run that computes
+            // or blocks would hold it up. This takes its place, so that another thread can have it.
+            tokio::spawn(async {});
+        }
         shared.services.account.set_busy(is_busy);
         if let Some((finished, took)) = ended {
             if self.desk.is_cancelled(self.serial) {

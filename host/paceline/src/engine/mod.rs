@@ -73,6 +73,20 @@ impl Engine {
         Ok(())
     }
 
+    /// Takes in events whose senders have been told that they are in, so `max_keys` no longer refuses them.
+    pub(crate) fn handle_accepted(&mut self, now: Instant, events: impl Iterator<Item = Event>) {
+        self.queue.set_bounds(self.config.max_delay, usize::MAX);
+        for event in events {
+            self.handle_event(now, event).expect("its size was checked");
+        }
+        self.queue.set_bounds(self.config.max_delay, self.config.max_keys);
+    }
+
+    /// How many more keys it would take.
+    pub(crate) fn room(&self) -> usize {
+        self.config.max_keys.saturating_sub(self.counts().total)
+    }
+
     /// The quick way in for a repeat that adds nothing. If it says false, call `handle_event`.
     pub(crate) fn absorb(&mut self, event: &Event) -> bool {
         let absorbed = self.queue.absorbs(event);

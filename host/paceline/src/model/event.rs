@@ -103,6 +103,7 @@ impl Event {
         self.cause
     }
 
+    #[inline]
     pub(crate) fn check_size(&self) -> Result<(), EventError> {
         let too_long = |part, bytes, limit| {
             if bytes <= limit {

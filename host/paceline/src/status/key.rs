@@ -22,7 +22,7 @@ pub struct Explanation {
     /// How long that still lasts, where it has an end.
     #[serde(rename = "seconds_left", with = "formats::optional_seconds")]
     pub left: Option<Duration>,
-    /// Who said so: the policy's origin, the quota's name or the hold's glob.
+    /// Who said so: the policy's origin or the hold's glob. For quotas, their names and what holds the key up.
     pub decided_by: Option<String>,
     /// The cause of its most urgent unserved event.
     pub pending: Option<Cause>,

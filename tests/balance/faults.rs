@@ -1,24 +1,17 @@
 //! A policy that misbehaves costs no call.
 
-use std::process::Command;
 use std::sync::LazyLock;
 
 use paceline::balance::{Call, Member, MemberState};
 use paceline::policy::Policy;
-use paceline_test_support::in_repository;
 use serde_json::{Value, json};
 
 use crate::support::{in_order, named, picks, pool};
 
 /// When it behaves, it picks the first usable member.
 fn rogue(settings: Value) -> Policy {
-    static ROGUE: LazyLock<Policy> = LazyLock::new(|| {
-        let (manifest, target) = (in_repository("tests/guests/Cargo.toml"), in_repository("guest/target"));
-        let mut cargo = Command::new(in_repository("guest/cargo-wasm"));
-        cargo.args(["build", "--quiet", "--release", "--locked", "--manifest-path"]).arg(manifest);
-        assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
-        Policy::from_file(target.join("wasm32-unknown-unknown/release/rogue.wasm")).unwrap()
-    });
+    static ROGUE: LazyLock<Policy> =
+        LazyLock::new(|| Policy::from_file(paceline_test_support::rogue_guest()).unwrap());
     ROGUE.clone().settings(settings)
 }
 

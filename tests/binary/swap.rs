@@ -2,28 +2,17 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
-use std::process::Command;
 use std::time::Duration;
 
 use paceline::policy::Policy;
-use paceline_test_support::in_repository;
 
 use crate::site::{Site, backoff, gaps};
 
 const RUN: &str = "--config p.toml --dir files";
 
 fn build_decorrelated_jitter() -> Vec<u8> {
-    // Where guest/build has already compiled the dependencies.
-    let target = in_repository("guest/target");
-    let output = Command::new(in_repository("guest/cargo-wasm"))
-        .args(["build", "--release", "--locked", "--manifest-path"])
-        .arg(in_repository("guest/examples/decorrelated-jitter/Cargo.toml"))
-        .arg("--target-dir")
-        .arg(&target)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    fs::read(target.join("wasm32-unknown-unknown/release/decorrelated_jitter.wasm")).unwrap()
+    fs::read(paceline_test_support::build_guest("guest/examples/decorrelated-jitter", "decorrelated_jitter"))
+        .unwrap()
 }
 
 #[test]

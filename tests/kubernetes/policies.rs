@@ -1,7 +1,6 @@
 //! Policies from a ConfigMap.
 
 use std::fs;
-use std::process::Command;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::watcher::Config;
@@ -112,11 +111,7 @@ fn a_missing_config_map_is_named_and_applies_once_it_exists() {
 
 /// A policy from tests/guests, which can be set to misbehave.
 fn rogue() -> Vec<u8> {
-    let (manifest, target) = (in_repository("tests/guests/Cargo.toml"), in_repository("guest/target"));
-    let mut cargo = Command::new(in_repository("guest/cargo-wasm"));
-    cargo.args(["build", "--quiet", "--release", "--locked", "--manifest-path"]).arg(manifest);
-    assert!(cargo.arg("--target-dir").arg(&target).status().unwrap().success());
-    fs::read(target.join("wasm32-unknown-unknown/release/rogue.wasm")).unwrap()
+    fs::read(paceline_test_support::rogue_guest()).unwrap()
 }
 
 #[test]

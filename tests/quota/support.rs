@@ -1,11 +1,8 @@
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::process::Command;
 use std::time::Duration;
 
 use paceline::config::Config;
 use paceline::quota::{Quota, QuotaStatus, Quotas};
-use paceline_test_support::in_repository;
 
 pub const SECOND: Duration = Duration::from_secs(1);
 
@@ -52,12 +49,4 @@ pub fn assert_says(text: impl ToString, words: &str) {
     assert!(text.contains(words), "expected {words:?} in:\n{text}");
 }
 
-/// Builds the guest that misbehaves as its settings say.
-pub fn rogue() -> PathBuf {
-    let target = in_repository("guest/target");
-    let mut build = Command::new(in_repository("guest/cargo-wasm"));
-    build.args(["build", "--quiet", "--release", "--locked", "--manifest-path"]);
-    build.arg(in_repository("tests/guests/Cargo.toml")).arg("--target-dir").arg(&target);
-    assert!(build.status().unwrap().success(), "the guests did not build");
-    target.join("wasm32-unknown-unknown/release/rogue.wasm")
-}
+pub use paceline_test_support::rogue_guest as rogue;

@@ -1,26 +1,13 @@
 //! The guests in tests/guests, and the table of their misdeeds.
 
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use paceline::policy::internals::Fault;
 use paceline::policy::{Policy, Slot};
-use paceline_test_support::in_repository;
 use serde_json::{Value, json};
 
-pub static ROGUE_FILE: LazyLock<PathBuf> = LazyLock::new(|| {
-    // The standard policies have built the same dependencies there.
-    let target = in_repository("guest/target");
-    let built = Command::new(in_repository("guest/cargo-wasm"))
-        .args(["build", "--quiet", "--release", "--locked", "--manifest-path"])
-        .arg(in_repository("tests/guests/Cargo.toml"))
-        .arg("--target-dir")
-        .arg(&target)
-        .status();
-    assert!(built.unwrap().success(), "the guests did not build");
-    target.join("wasm32-unknown-unknown/release/rogue.wasm")
-});
+pub static ROGUE_FILE: LazyLock<PathBuf> = LazyLock::new(paceline_test_support::rogue_guest);
 
 pub fn rogue(settings: Value) -> Policy {
     static ROGUE: LazyLock<Policy> = LazyLock::new(|| Policy::from_file(&*ROGUE_FILE).unwrap());

@@ -1,6 +1,6 @@
 //! A controller in one page: three certificates, one of which can never be issued.
 //!
-//! `cargo run -p paceline --example certificates`
+//! `cargo run -p paceline --example embedding`
 
 use std::time::Duration;
 

@@ -5,6 +5,7 @@ mod process;
 use std::env;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use process::Process;
@@ -26,6 +27,22 @@ pub fn tool(path: &str) -> PathBuf {
     let tool = folder.join(path);
     assert!(tool.exists(), "{} is missing; tests/run installs it", tool.display());
     tool
+}
+
+/// Builds the guest crate in `folder`, and gives the path of its `NAME.wasm`.
+pub fn build_guest(folder: &str, name: &str) -> PathBuf {
+    // The standard policies have built the same dependencies there.
+    let target = in_repository("guest/target");
+    let mut cargo = Command::new(in_repository("guest/cargo-wasm"));
+    cargo.args(["build", "--quiet", "--release", "--locked", "--manifest-path"]);
+    cargo.arg(in_repository(folder).join("Cargo.toml")).arg("--target-dir").arg(&target);
+    assert!(cargo.status().expect("guest/cargo-wasm").success(), "{folder} did not build");
+    target.join(format!("wasm32-unknown-unknown/release/{name}.wasm"))
+}
+
+/// The guest that misbehaves as its settings say.
+pub fn rogue_guest() -> PathBuf {
+    build_guest("tests/guests", "rogue")
 }
 
 /// A loopback port that was free a moment ago, for a server that cannot pick its own.

@@ -40,6 +40,11 @@
 //! | `redis` | Quotas that a fleet shares through Valkey or Redis. |
 //! | `tower` | Middleware for quotas and pools. |
 
+#![cfg_attr(
+    not(feature = "internals"),
+    allow(dead_code, unused_imports, reason = "some items serve only the simulator and the command")
+)]
+
 #[cfg(feature = "admin")]
 pub mod admin;
 pub mod balance;

@@ -1,5 +1,5 @@
 //! The questions that policies are asked, and their answers. `wit/policy.wit` says what each field means.
-#![expect(missing_docs, reason = "each item mirrors the WIT item of the same name")]
+#![allow(missing_docs, reason = "each item mirrors the WIT item of the same name")]
 
 use std::time::Duration;
 

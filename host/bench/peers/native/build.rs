@@ -1,5 +1,5 @@
-//! The policy's type is private to its crate, so its source is included, less the lines that only a crate
-//! root may hold.
+//! The policy's type is private to its crate, so its source is included, less its tests and the lines
+//! that only a crate root may hold.
 
 use std::{env, fs, io, path::Path};
 
@@ -8,7 +8,8 @@ const SOURCE: &str = "../../../../guest/policies/exponential/src/lib.rs";
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-changed={SOURCE}");
     let source = fs::read_to_string(SOURCE)?;
-    let items: Vec<_> = source.lines().filter(|line| !line.starts_with("//!")).collect();
+    let untested = source.split("#[cfg(test)]").next().unwrap_or_default();
+    let items: Vec<_> = untested.lines().filter(|line| !line.starts_with("//!")).collect();
     let folder = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
     fs::write(Path::new(&folder).join("policy.rs"), items.join("\n"))
 }

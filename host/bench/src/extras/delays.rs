@@ -100,6 +100,8 @@ async fn probe(
         for number in (0..1000).cycle().take_while(|_| !stop.load(Relaxed)) {
             let (event, began) = (Event::new(format!("probe/{number}"), Cause::Changed), Instant::now());
             handle.send(event)?;
+            // `send` may leave its event in the inbox. This waits for the lock, and for the event to be in.
+            std::hint::black_box(handle.status());
             longest = longest.max(began.elapsed());
             std::thread::sleep(Duration::from_micros(200));
         }

@@ -8,7 +8,7 @@ use crate::desk::Desk;
 #[test]
 fn policies_compiled_for_each_released_wit_still_pass_their_scenarios() {
     let sums = fs::read_to_string(in_repository("tests/fixtures/SHA256SUMS")).unwrap();
-    assert!(sums.lines().count() >= 5, "there are five worlds");
+    assert!(sums.lines().count() >= 7, "there are seven worlds");
 
     for (sum, path) in sums.lines().map(|line| line.split_once("  ").unwrap()) {
         let wasm = fs::read(in_repository("tests/fixtures").join(path)).unwrap();

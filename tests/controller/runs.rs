@@ -1,8 +1,8 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use paceline::status::{Phase, WaitsFor};
-use paceline::{Cause, Done, Event, Failure, Run};
+use paceline::{Cause, Done, Event, Failure, Handle, Run};
 use tokio::time::sleep;
 
 use crate::harness::*;
@@ -181,4 +181,39 @@ async fn events_from_many_threads_are_all_served_or_refused_for_want_of_room() {
     paceline_test_support::wait_until("a run for each", || live.runs() == accepted);
     assert_eq!(live.handle.status().keys.total, accepted);
     assert!((6000..8000).contains(&accepted), "{accepted}");
+}
+
+/// While one worker takes brisk runs, sources wake nobody: they count on it to come for their events.
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn an_event_left_for_a_worker_that_then_blocks_is_served_by_another() {
+    for backlog in [0, 1000] {
+        let (source, served) = (Arc::new(OnceLock::<Handle>::new()), Arc::new(AtomicUsize::new(0)));
+        let (events, count) = (source.clone(), served.clone());
+        let reconcile = move |run: Run| {
+            if run.key() == "blocks" {
+                events.wait().send(Event::new("late", Cause::Created)).unwrap();
+                paceline_test_support::wait_until("the late run", || count.load(Ordering::Relaxed) > 0);
+            }
+            count.fetch_add(usize::from(run.key() == "late"), Ordering::Relaxed);
+            succeed(run)
+        };
+        let live = Live::start(builder("").wait_for_sync(), reconcile).await;
+        source.set(live.handle.clone()).unwrap();
+        (0..1000).for_each(|n| live.send(&format!("before-{n}"), Cause::Created));
+        live.send("blocks", Cause::Created);
+        (0..backlog).for_each(|n| live.send(&format!("after-{n}"), Cause::Created));
+        live.handle.synced();
+        // Any call on the handle would take the event in.
+        paceline_test_support::wait_until("the late run", || served.load(Ordering::Relaxed) > 0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn runs_that_never_wait_let_other_tasks_have_the_thread() {
+    let live = Live::start(builder(""), succeed).await;
+    (0..10_000).for_each(|n| live.send(&n.to_string(), Cause::Created));
+    while live.runs() == 0 {
+        tokio::task::yield_now().await;
+    }
+    assert!(live.runs() < 10_000);
 }

@@ -76,6 +76,14 @@ fn the_rogue_passes_when_it_behaves() {
 }
 
 #[test]
+fn a_backoff_that_sets_a_timer_for_the_successes_that_it_ignores_fails() {
+    let text =
+        check_rogue(&["--slot", "backoff", "--settings", "{ boasts = true }", "--questions", "300"], 1);
+    assert_says(&text, "says that it ignores a success with no hint, yet set a timer");
+    assert_says(&text, "outcome = succeeded");
+}
+
+#[test]
 fn a_fault_on_one_key_is_found_if_the_settings_name_it_and_the_seed_repeats_it() {
     let input = |seed| {
         let text = check_rogue(

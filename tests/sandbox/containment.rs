@@ -150,7 +150,7 @@ fn a_trap_in_feedback_is_contained_too() {
             .unwrap();
     assert!(chain.wants_feedback());
     about("key", |about| chain.on_finish(about, &failure(at(0))));
-    assert_eq!(chain.stats().faults, 1);
+    assert_eq!(chain.links().iter().map(|link| link.stats().faults).sum::<u64>(), 1);
     assert!(about("other", |about| chain.admit(about, &run_start(at(0)))).is_ok());
 }
 

@@ -10,3 +10,4 @@ mod memos;
 mod questions;
 mod resources;
 mod running;
+mod shortcuts;

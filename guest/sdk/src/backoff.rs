@@ -11,6 +11,12 @@ pub trait Backoff: Settings {
         Ok(())
     }
 
+    /// Whether a success with no hint sets no timer and writes no memo. True saves a call for each such run.
+    /// Asked once, after [`configure`](Self::configure).
+    fn ignores_plain_success(&self) -> bool {
+        false
+    }
+
     /// Sets the key's timer. With `None`, the key waits for an event.
     fn after_run(&self, run: &Finished, cx: &mut Context) -> Option<Timer>;
 }

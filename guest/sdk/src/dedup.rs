@@ -12,6 +12,12 @@ pub trait Dedup: Settings {
         Ok(())
     }
 
+    /// Whether the policy changes nothing in its own memory between events. If so, an answer that did not use
+    /// the [`Context`] may serve an equal event about another key, which saves calls in a burst.
+    fn stateless(&self) -> bool {
+        false
+    }
+
     /// Plans a run, or ignores the event with `None`.
     fn on_event(&self, event: &Event, cx: &mut Context) -> Option<Plan>;
 }

@@ -12,7 +12,7 @@
 #[macro_export]
 macro_rules! export {
     ($policy:ty: dedup) => {
-        $crate::__component!($policy: Dedup, dedup);
+        $crate::__component!($policy: Dedup, dedup, shortcuts; stateless);
     };
     ($policy:ty: limit) => {
         $crate::__component!($policy: Limit, limit);
@@ -21,7 +21,7 @@ macro_rules! export {
         $crate::__component!($policy: Limit, limit, feedback);
     };
     ($policy:ty: backoff) => {
-        $crate::__component!($policy: Backoff, backoff);
+        $crate::__component!($policy: Backoff, backoff, shortcuts; ignores_plain_success);
     };
     ($policy:ty: balance) => {
         $crate::__component!($policy: Balance, balance);
@@ -32,7 +32,7 @@ macro_rules! export {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __component {
-    ($policy:ty: $trait:ident, $( $interface:ident ),+) => {
+    ($policy:ty: $trait:ident, $( $interface:ident ),+ $(; $shortcut:ident)?) => {
         const _: () = {
             use $crate::__private::generated as __generated;
 
@@ -58,6 +58,12 @@ macro_rules! __component {
                     $crate::$trait::configure(policy, slot, cx)
                 }
 
+                $(
+                    fn takes_shortcut(policy: &$policy) -> bool {
+                        $crate::$trait::$shortcut(policy)
+                    }
+                )?
+
                 #[inline]
                 fn with_cell<T>(use_it: impl FnOnce(&mut Option<$policy>) -> T) -> T {
                     thread_local! {
@@ -79,7 +85,7 @@ macro_rules! __component {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __component {
-    ($policy:ty: $trait:ident, $( $interface:ident ),+) => {
+    ($policy:ty: $trait:ident, $( $interface:ident ),+ $(; $shortcut:ident)?) => {
         const _: u32 = <$policy as $crate::$trait>::MEMO_FORMAT;
         $crate::__schema!(write $policy);
     };

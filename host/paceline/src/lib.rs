@@ -57,6 +57,7 @@ pub mod policy;
 mod queue;
 pub mod quota;
 pub mod status;
+mod table;
 pub mod trace;
 
 pub use controller::{BuildError, Builder, Controller, Done, Failure, Handle, Run, Settled, SwapError};

@@ -13,6 +13,10 @@ const BURST: u32 = 100;
 struct ClientGo {}
 
 impl Backoff for ClientGo {
+    fn ignores_plain_success(&self) -> bool {
+        true
+    }
+
     fn after_run(&self, run: &Finished, cx: &mut Context) -> Option<Timer> {
         match run.outcome() {
             Outcome::Succeeded => run.hint().map(Timer::after),

@@ -42,6 +42,10 @@ impl Backoff for Exponential {
         self.rules().validate()
     }
 
+    fn ignores_plain_success(&self) -> bool {
+        self.rules().resync().is_none()
+    }
+
     fn after_run(&self, run: &Finished, cx: &mut Context) -> Option<Timer> {
         self.rules().timer(run, cx, |cx| {
             // Failures that piled up under a small base must not become days under a large one.

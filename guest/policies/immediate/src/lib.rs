@@ -8,6 +8,10 @@ use serde::Deserialize;
 struct Immediate {}
 
 impl Dedup for Immediate {
+    fn stateless(&self) -> bool {
+        true
+    }
+
     fn on_event(&self, event: &Event, _: &mut Context) -> Option<Plan> {
         Some(Plan::new(event.now(), Urgency::Early).absorbs_repeats(true))
     }

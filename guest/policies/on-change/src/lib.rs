@@ -38,6 +38,10 @@ impl Default for OnChange {
 }
 
 impl Dedup for OnChange {
+    fn stateless(&self) -> bool {
+        true
+    }
+
     fn on_event(&self, event: &Event, _: &mut Context) -> Option<Plan> {
         let urgency = self.urgency(event)?;
         let suspected = urgency == Urgency::Fresh && looks_like_own_write(event);

@@ -41,6 +41,9 @@ struct Rate {
 impl Limit for Rate {
     fn configure(&mut self, slot: Slot, _: &mut Context) -> Result<(), String> {
         self.is_quota = slot == Slot::Quota;
+        if self.is_quota && !self.rest.is_zero() {
+            return Err("`rest` is for the runs of a key; in a quota, space calls with `per_key`".into());
+        }
         let per_key = self.per_key.or((!self.is_quota).then_some(PER_KEY));
         let meters = [
             Meter::new(Scope::All, "overall", self.overall.unwrap_or_default())?,

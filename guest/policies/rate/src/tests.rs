@@ -135,6 +135,11 @@ fn a_full_group_waits_for_a_finish() {
 }
 
 #[test]
+fn a_quota_refuses_a_rest_that_it_could_not_keep() {
+    assert!(testing::quota::<Rate>(r#"{ "rest": "1s" }"#).is_err_and(|error| error.contains("`rest`")));
+}
+
+#[test]
 fn a_quota_charges_the_cost_and_never_admits_one_above_the_burst() {
     let mut rate = Bench::quota(r#"{ "overall": { "every": "1s", "burst": 5 } }"#);
     let call = |cost| Start::new(at("0s")).with_cost(cost);

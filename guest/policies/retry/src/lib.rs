@@ -23,6 +23,11 @@ impl Rules<'_> {
         Ok(())
     }
 
+    /// Zero is off too.
+    pub fn resync(&self) -> Option<Span> {
+        self.resync.filter(|every| !every.is_zero())
+    }
+
     /// The timer after `run`. `curve` gives the delay of a counted failure.
     #[inline]
     pub fn timer(
@@ -32,7 +37,7 @@ impl Rules<'_> {
         curve: impl FnOnce(&mut Context) -> Span,
     ) -> Option<Timer> {
         if run.succeeded() {
-            let resync = self.resync.filter(|every| run.live() && !every.is_zero());
+            let resync = self.resync().filter(|_| run.live());
             return run.hint().or(resync).map(|after| Timer::after(cx.jitter_down(after, self.jitter)));
         }
         if self.gives_up(run, cx) {

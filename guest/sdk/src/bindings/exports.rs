@@ -8,6 +8,7 @@ use super::generated::dedup::exports::paceline::policy::dedup;
 use super::generated::feedback::exports::paceline::policy::feedback;
 use super::generated::limit::exports::paceline::policy::limit;
 use super::generated::setup::exports::paceline::policy::setup;
+use super::generated::shortcuts::exports::paceline::policy::shortcuts;
 use super::{Host, HostPool};
 use crate::{
     Admission, Backoff, Balance, Context, Dedup, Event, Feedback, Instant, Level, Limit, Member, Pool,
@@ -26,6 +27,9 @@ pub trait Component {
 
     fn schema() -> String;
     fn configure(policy: &mut Self::Policy, slot: Slot, cx: &mut Context) -> Result<(), String>;
+    fn takes_shortcut(_: &Self::Policy) -> bool {
+        false
+    }
     fn with_cell<T>(use_it: impl FnOnce(&mut Option<Self::Policy>) -> T) -> T;
 
     #[inline]
@@ -131,6 +135,17 @@ impl<C: Component<Policy: Backoff>> backoff::Guest for C {
     fn after_run(run: backoff::FinishedRun) -> Option<backoff::Timer> {
         let timer = C::with(|policy, cx| policy.after_run(&run.into(), cx))?;
         Some(backoff::Timer { after: timer.after.as_nanos(), priority: timer.priority.into() })
+    }
+}
+
+/// The host asks only the function of the policy's slot.
+impl<C: Component> shortcuts::Guest for C {
+    fn stateless() -> bool {
+        C::with(|policy, _| C::takes_shortcut(policy))
+    }
+
+    fn ignores_plain_success() -> bool {
+        C::with(|policy, _| C::takes_shortcut(policy))
     }
 }
 

@@ -35,6 +35,15 @@ pub mod setup {
     });
 }
 
+pub mod shortcuts {
+    wit_bindgen::generate!({
+        path: "wit",
+        inline: "package paceline:sdk-shortcuts; world shortcuts { export paceline:policy/shortcuts@1.0.0; }",
+        generate_all,
+        pub_export_macro: true,
+    });
+}
+
 exported! {
     dedup: "package paceline:sdk-dedup; world dedup { export paceline:policy/dedup@1.0.0; }";
     limit: "package paceline:sdk-limit; world limit { export paceline:policy/limit@1.0.0; }";

@@ -38,6 +38,7 @@ enum Problem {
     Handover,
     Differs,
     Forever,
+    FalseShortcut,
     LogFlood,
     Leak,
 }
@@ -236,6 +237,13 @@ impl<'a> Exam<'a> {
         }
         if guest.log_floods() > floods {
             self.find(Problem::LogFlood, "said more in one decision than the log takes".into(), question);
+        }
+        if let (Kind::Finish(run), Answer::Timer(Some(_))) = (&question.kind, &answer)
+            && guest.ignores(run)
+        {
+            let what = "says that it ignores a success with no hint, yet set a timer for one; the host will \
+                        not ask, and the timer will never be set";
+            self.find(Problem::FalseShortcut, what.into(), question);
         }
         if !self.sampler.extreme && answer.delay(question.now).is_some_and(|delay| delay >= ABSURD_DELAY) {
             let instead = match question.kind {

@@ -51,7 +51,7 @@ impl Question {
                 Kind::Event(arrival) => guest.on_event(about, arrival).map(Answer::Plan),
                 Kind::Start(start) => guest.admit_alone(about, start).map(Answer::Admission),
                 Kind::Feedback(run) => guest.tell_alone(about, run).unwrap_or(Ok(())).map(|()| Answer::Heard),
-                Kind::Finish(run) => guest.after_run(about, run).map(Answer::Timer),
+                Kind::Finish(run) => guest.after_any_run(about, run).map(Answer::Timer),
                 Kind::Pick { hashed, affinity, .. } => {
                     let hash_key = hashed.then_some(self.key.as_bytes());
                     guest.pick(self.now, hash_key, *affinity, &mut view).map(Answer::Member)

@@ -24,7 +24,9 @@ impl Latency {
 
     /// For a call that was given up after `waited`: it would have taken at least that.
     pub fn observe_at_least(&mut self, now: Instant, waited: Duration) {
-        if waited > self.decayed(now, self.estimate) {
+        // A straight line falls faster than the curve, and settles most cases for less.
+        let is_well_below = (nanos(waited) as f64) < nanos(self.estimate) as f64 * (1.0 - self.age(now));
+        if !is_well_below && waited > self.decayed(now, self.estimate) {
             *self = Self { estimate: waited, measured: Some(now) };
         }
     }
@@ -37,9 +39,13 @@ impl Latency {
     }
 
     fn decayed(&self, now: Instant, span: Duration) -> Duration {
+        Duration::from_nanos((nanos(span) as f64 * (-self.age(now)).exp()) as u64)
+    }
+
+    /// In units of [`DECAY`].
+    fn age(&self, now: Instant) -> f64 {
         let age = self.measured.map_or(0, |measured| now.as_nanos().saturating_sub(measured.as_nanos()));
-        let kept = (-(age as f64) / nanos(DECAY) as f64).exp();
-        Duration::from_nanos((nanos(span) as f64 * kept) as u64)
+        age as f64 / nanos(DECAY) as f64
     }
 }
 

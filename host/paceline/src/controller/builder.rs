@@ -187,6 +187,7 @@ impl Builder {
                 pool: self.pool,
                 policy_file,
                 wake_driver: Default::default(),
+                driver_wakes: Default::default(),
                 progress: Default::default(),
                 activity: Default::default(),
             }

@@ -81,12 +81,12 @@ impl Crew {
         Some(started + PATIENCE).filter(|&patience_ends| patience_ends > now)
     }
 
-    /// A worker comes for a key, from its sleep or from a run.
-    pub fn arrive(&mut self, number: usize, now: Instant) {
+    /// A worker comes for a key, from its sleep or from a run that ended at `ended`.
+    pub fn arrive(&mut self, number: usize, ended: Instant) {
         self.coming.take_if(|coming| *coming == number);
         self.pacer.take_if(|(pacer, _)| *pacer == number);
         if let Some(run) = self.seats[number].as_mut().and_then(|seat| seat.run.take()) {
-            self.is_brisk = now - run.started < BRISK;
+            self.is_brisk = ended - run.started < BRISK;
         }
     }
 

@@ -32,14 +32,15 @@ impl Handle {
     pub fn send(&self, event: Event) -> Result<(), EventError> {
         let shared = &*self.shared;
         event.check_size()?;
-        let free = if shared.inbox.has_events() { None } else { shared.core.try_lock() };
+        let uses_inbox = shared.inbox.has_events() || shared.inbox.is_attended();
+        let free = if uses_inbox { None } else { shared.core.try_lock() };
         let (mut core, event) = match free {
             Some(core) => (core, event),
             None => match shared.inbox.leave(event) {
                 Err(event) => (shared.core.lock(), event),
-                Ok(is_first) => {
+                Ok(is_unnoticed) => {
                     // The lock's holder may be the last to want it.
-                    is_first.then(|| shared.wake_driver.notify_one());
+                    is_unnoticed.then(|| shared.wake_driver.notify_one());
                     return Ok(());
                 }
             },

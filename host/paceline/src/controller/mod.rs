@@ -3,6 +3,7 @@
 mod builder;
 mod crew;
 mod desk;
+mod ending;
 mod handle;
 mod inbox;
 mod operate;
@@ -92,7 +93,7 @@ impl Controller {
                     }
                     Some(_) = workers.join_next() => {}
                     () = shared.wake_driver.notified() => {}
-                    () = shared.sleep_until(deadline) => {}
+                    () = shared.doze(deadline) => {}
                 }
             }
         };

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -31,6 +32,8 @@ pub struct Shared {
     pub pool: Option<Pool>,
     pub policy_file: Option<PathBuf>,
     pub wake_driver: Notify,
+    /// A copy of [`Core::driver_wakes`], which the driver can read without getting in a worker's way.
+    pub driver_wakes: AtomicU64,
     /// For those who wait until the controller has settled, or until a cancelled run has ended.
     pub progress: Notify,
     /// Indexed by [`Sleeper`].
@@ -52,7 +55,7 @@ pub struct Core {
     /// Never [`Phase::Syncing`]: `synced` tells that.
     pub phase: Phase,
     pub synced: bool,
-    /// When the driver will wake by itself.
+    /// The driver will wake by itself no later than this.
     pub driver_wakes: Instant,
     pub awaits_settling: bool,
     /// Whether each [`Sleeper`] has been told of activity since it last looked.
@@ -84,6 +87,11 @@ impl Shared {
         core
     }
 
+    /// Whether [`Shared::core`] is likely to take a while.
+    pub fn is_contended(&self) -> bool {
+        self.inbox.has_events() || self.core.is_locked()
+    }
+
     pub fn empty_inbox(&self, core: &mut Core) {
         if !self.inbox.has_events() {
             return;
@@ -93,7 +101,7 @@ impl Shared {
         if let Some(recorder) = &self.services.recorder {
             core.collected.iter().for_each(|event| recorder.event(now, event));
         }
-        core.engine.handle_accepted(now, core.collected.drain(..));
+        core.engine.handle_accepted(now, &mut core.collected);
         self.follow_up(core, now);
     }
 
@@ -137,9 +145,16 @@ impl Shared {
         self.inbox.set_room(core.engine.room());
         let deadline = self.next_deadline(core, now);
         if deadline < core.driver_wakes {
-            core.driver_wakes = deadline;
+            self.set_driver_wakes(core, deadline);
             self.wake_driver.notify_one();
+        } else if self.inbox.is_attended() {
+            self.set_driver_wakes(core, deadline);
         }
+    }
+
+    fn set_driver_wakes(&self, core: &mut Core, at: Instant) {
+        core.driver_wakes = at;
+        self.driver_wakes.store(at.as_nanos(), Relaxed);
     }
 
     /// Wakes a worker if one is needed, and says when the driver is.
@@ -150,7 +165,13 @@ impl Shared {
         }
         let has_work = core.may_start() && core.engine.has_candidate();
         let look_again = if has_work { core.crew.rouse(now) } else { Instant::MAX };
-        core.engine.poll_timeout().map_or(look_again, |timeout| timeout.min(look_again))
+        // A pacer fires the timers and empties the inbox on its way. The driver would only take its lock.
+        let is_paced = look_again != Instant::MAX;
+        if self.inbox.set_attended(is_paced) {
+            return Instant::MIN;
+        }
+        let timeout = if is_paced { core.engine.poll_background() } else { core.engine.poll_timeout() };
+        timeout.map_or(look_again, |timeout| timeout.min(look_again))
     }
 
     /// One round of the driver. Gives when to come back, and the desks that need a new worker.
@@ -159,10 +180,22 @@ impl Shared {
         core.engine.handle_timeout(now);
         let workers = if core.is_stopping() { 0 } else { core.engine.config().workers };
         let new_desks = core.crew.resize(workers, &self.services);
-        core.driver_wakes = self.next_deadline(&mut core, now);
-        let deadline = if core.driver_wakes <= now { Instant::MIN } else { core.driver_wakes };
+        let deadline =
+            Some(self.next_deadline(&mut core, now)).filter(|&at| at > now).unwrap_or(Instant::MIN);
+        self.set_driver_wakes(&mut core, deadline);
         MutexGuard::unlock_fair(core);
         (deadline, new_desks)
+    }
+
+    /// The driver's sleep, which goes on for as long as a pacer puts its end off.
+    pub async fn doze(&self, mut deadline: Instant) {
+        loop {
+            self.sleep_until(deadline).await;
+            deadline = Instant::from_nanos(self.driver_wakes.load(Relaxed));
+            if deadline <= self.services.clock.now() {
+                return;
+            }
+        }
     }
 
     pub async fn sleep_until(&self, deadline: Instant) {

@@ -192,7 +192,7 @@ impl Shared {
         self.install_services(new)?;
         let replaced = self.update(|core, now| {
             self.services.recorder.iter().for_each(|recorder| recorder.swap(now, new));
-            core.engine.swap(now, prepared)
+            core.engine.swap(prepared)
         });
         drop(replaced);
         self.wake_driver.notify_one();

@@ -1,6 +1,5 @@
 //! A task that takes one key after another, and calls the reconciler.
 
-use std::any::Any;
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
@@ -8,36 +7,51 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use arcstr::ArcStr;
 use futures_util::FutureExt;
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use super::crew::Assignment;
 use super::desk::Desk;
+use super::ending::{self, End, ErrorTexts, Finished};
 use super::shared::Shared;
 use super::{Done, Failure, Run};
-use crate::model::{Instant, Outcome, Printable, Rounded, truncated};
+use crate::model::{Instant, Outcome};
 use crate::queue::{Ending, Started};
-
-/// Runs are logged under their own target, so that a filter can ask for the successful ones.
-const RUNS: &str = "paceline::runs";
-/// Each failing key keeps its error, so a longer one is cut.
-const MOST_ERROR_BYTES: usize = 2048;
 
 pub async fn work<Running>(shared: Arc<Shared>, desk: Arc<Desk>, reconcile: Arc<impl Fn(Run) -> Running>)
 where
     Running: Future<Output = Result<Done, Failure>>,
 {
-    let mut worker = Worker { shared, desk, serial: 0, started: None, text: String::new(), last_error: None };
+    let (slice, texts) = Default::default();
+    let mut worker = Worker { shared, desk, serial: 0, started: None, slice, texts };
     let mut finished = None;
     loop {
         match worker.turn(finished.take()) {
             Next::Run(timeout) => finished = Some(worker.execute(&*reconcile, timeout).await),
-            Next::Rest => worker.desk.bell.notified().await,
+            Next::Rest => {
+                worker.slice = Slice::default();
+                worker.desk.bell.notified().await;
+            }
             Next::Leave => return,
         }
-        // Runs that never wait would keep every other task off this thread.
-        tokio::task::coop::consume_budget().await;
+    }
+}
+
+/// Runs that never wait would keep every other task off the thread, and yielding costs twenty brisk ones.
+#[derive(Default)]
+struct Slice {
+    began: Option<Instant>,
+    runs: u32,
+}
+
+impl Slice {
+    const LENGTH: Duration = Duration::from_millis(3);
+    /// For when tokio's clock is paused.
+    const MOST_RUNS: u32 = 4096;
+
+    fn is_spent_by(&mut self, run: &Started) -> bool {
+        self.runs += 1;
+        run.at - *self.began.get_or_insert(run.at) >= Self::LENGTH || self.runs >= Self::MOST_RUNS
     }
 }
 
@@ -47,8 +61,8 @@ struct Worker {
     serial: u64,
     /// Between the start of a run and the turn that reports its end.
     started: Option<Started>,
-    text: String,
-    last_error: Option<ArcStr>,
+    slice: Slice,
+    texts: ErrorTexts,
 }
 
 enum Next {
@@ -57,28 +71,12 @@ enum Next {
     Leave,
 }
 
-/// How the reconciler's future came to an end.
-enum End {
-    Returned(Result<Done, Failure>),
-    Panicked(Box<dyn Any + Send>),
-    TimedOut(Duration),
-    Cancelled,
-}
-
-struct Finished {
-    /// None if it was cancelled, which counts for nothing.
-    ending: Option<Ending>,
-    panicked: bool,
-    timed_out: bool,
-    span: Span,
-}
-
 impl Worker {
     /// Ends the last run and starts the next, under one taking of the lock.
     fn turn(&mut self, finished: Option<Finished>) -> Next {
         let (shared, number) = (&*self.shared, self.desk.number);
         let (mut core, now) = shared.lock();
-        core.crew.arrive(number, now);
+        core.crew.arrive(number, finished.as_ref().and_then(|run| run.held_up_since).unwrap_or(now));
 
         let mut timer = None;
         let ended = self.started.take().zip(finished).map(|(started, finished)| {
@@ -115,9 +113,9 @@ impl Worker {
             }
             None => Next::Leave,
         };
-        let awake = (core.crew.coming(), core.driver_wakes);
+        let (coming, driver_wakes) = (core.crew.coming(), core.driver_wakes);
         shared.follow_up(&mut core, now);
-        let woke_a_task = awake != (core.crew.coming(), core.driver_wakes);
+        let woke_a_task = core.crew.coming() != coming || core.driver_wakes < driver_wakes;
         let is_busy = !core.crew.has_free_worker();
         drop(core);
 
@@ -147,15 +145,7 @@ impl Worker {
         self.serial += 1;
         let (desk, serial) = (&self.desk, self.serial);
         let started = self.started.as_ref().expect("the turn started a run");
-        let span = tracing::info_span!(
-            target: RUNS,
-            "run",
-            controller = %Printable(&self.shared.name),
-            key = ?started.key,
-            why = %started.why.as_str(),
-            cause = started.cause.map(tracing::field::display),
-            failures = started.failures,
-        );
+        let span = ending::span(&self.shared.name, started);
         let run = Run::new(started, desk.clone(), serial);
 
         let end = {
@@ -165,6 +155,7 @@ impl Worker {
             match futures_util::poll!(&mut reconciling) {
                 Poll::Ready(end) => end,
                 Poll::Pending => {
+                    self.slice = Slice::default();
                     self.shared.update(|core, _| core.crew.step_aside(desk.number));
                     let deadline = timeout.map_or(Instant::MAX, |timeout| started.at + timeout);
                     tokio::select! {
@@ -182,41 +173,17 @@ impl Worker {
         }
 
         let (panicked, timed_out) = (matches!(end, End::Panicked(_)), matches!(end, End::TimedOut(_)));
-        let ending = self.ending(end);
+        let was_refused = || self.shared.services.account.refused(&started.key);
+        let ending = end.into_ending(was_refused, &mut self.texts);
         self.settle_quotas(ending.as_ref());
-        Finished { ending, panicked, timed_out, span }
-    }
-
-    fn ending(&mut self, end: End) -> Option<Ending> {
-        let failure = match end {
-            End::Returned(Ok(Done { outcome, hint, gone })) => {
-                return Some(Ending { outcome, hint, error: None, gone });
-            }
-            End::Returned(Err(_)) if self.shared.services.account.refused(&self.started.as_ref()?.key) => {
-                return Some(Outcome::Deferred.into());
-            }
-            End::Returned(Err(failure)) => failure,
-            End::Panicked(panic) => {
-                let message =
-                    panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-                Failure::new(format!("the reconciler panicked: {}", message.unwrap_or("no message")))
-            }
-            End::TimedOut(after) => Failure::new(format!("timed out after {}", Rounded(after))),
-            End::Cancelled => return None,
-        };
-        self.text.clear();
-        self.text.shrink_to(MOST_ERROR_BYTES);
-        failure.describe(&mut self.text);
-        let text = truncated(&self.text, MOST_ERROR_BYTES);
-        if self.last_error.as_deref() != Some(text) {
-            self.last_error = Some(text.into());
+        let must_yield = self.slice.is_spent_by(started);
+        let held_up_since =
+            (must_yield || self.shared.is_contended()).then(|| self.shared.services.clock.now());
+        if must_yield {
+            self.slice = Slice::default();
+            tokio::task::yield_now().await;
         }
-        Some(Ending {
-            outcome: failure.outcome,
-            hint: failure.hint,
-            error: self.last_error.clone(),
-            gone: false,
-        })
+        Finished { ending, panicked, timed_out, span, held_up_since }
     }
 
     /// Comes before the queue hears of the end, so that it is done before the key can run again.
@@ -249,26 +216,5 @@ impl Drop for Worker {
             }
         });
         self.shared.progress.notify_waiters();
-    }
-}
-
-impl Finished {
-    fn log(&self, took: Duration, timer: Option<Duration>) {
-        let span = &self.span;
-        let Some(Ending { outcome, error, .. }) = &self.ending else {
-            return tracing::info!(target: RUNS, parent: span, "cancelled after {}", Rounded(took));
-        };
-        let next = std::fmt::from_fn(|out| match (timer, outcome) {
-            (Some(delay), _) => write!(out, "; next run in {}", Rounded(delay)),
-            (None, Outcome::Succeeded) => Ok(()),
-            (None, Outcome::Deferred) => write!(out, "; in line for its quotas"),
-            (None, _) => write!(out, "; no retry until an event"),
-        });
-        match error {
-            Some(error) => {
-                tracing::warn!(target: RUNS, parent: span, "{outcome}: {}{next}", Printable(error))
-            }
-            None => tracing::debug!(target: RUNS, parent: span, "{outcome} after {}{next}", Rounded(took)),
-        }
     }
 }

@@ -74,9 +74,14 @@ impl Engine {
     }
 
     /// Takes in events whose senders have been told that they are in, so `max_keys` no longer refuses them.
-    pub(crate) fn handle_accepted(&mut self, now: Instant, events: impl Iterator<Item = Event>) {
+    pub(crate) fn handle_accepted(&mut self, now: Instant, events: &mut Vec<Event>) {
+        /// How many events pass while one key's place is fetched from main memory.
+        const LOOK_AHEAD: usize = 6;
+
         self.queue.set_bounds(self.config.max_delay, usize::MAX);
-        for event in events {
+        let mut events = events.drain(..);
+        while let Some(event) = events.next() {
+            events.as_slice().get(LOOK_AHEAD).inspect(|later| self.queue.foresee(&later.key));
             self.handle_event(now, event).expect("its size was checked");
         }
         self.queue.set_bounds(self.config.max_delay, self.config.max_keys);
@@ -96,10 +101,12 @@ impl Engine {
 
     /// When `handle_timeout` next has something to do.
     pub fn poll_timeout(&self) -> Option<Instant> {
-        if !self.chores.is_empty() {
-            return Some(Instant::MIN);
-        }
-        self.queue.poll_timeout().into_iter().chain(self.panel.next_sweep()).min()
+        self.queue.poll_timeout().into_iter().chain(self.poll_background()).min()
+    }
+
+    /// The same, but for the timers, which [`fire_timers`](Self::fire_timers) can see to.
+    pub(crate) fn poll_background(&self) -> Option<Instant> {
+        if self.chores.is_empty() { self.panel.next_sweep() } else { Some(Instant::MIN) }
     }
 
     /// Does a batch each of the timers that are due and of the work in the background.

@@ -87,6 +87,10 @@ impl Judge for Panel {
         if self.moments > MOST_MOMENTS { Some(Pause::new(Scope::All, start.now + MOMENT)) } else { pause }
     }
 
+    fn foresee(&self, key: &str) {
+        self.limit.links().iter().for_each(|link| link.foresee(key));
+    }
+
     fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) {
         self.limit.on_finish(about, run);
         if let Some(shadow) = &mut self.shadows.limit {

@@ -10,7 +10,6 @@ use super::chores::Task;
 use super::panel::{Panel, Shadows};
 use super::shadow::Shadow;
 use crate::config::Config;
-use crate::model::Instant;
 use crate::policy::{Chain, Guest, Host, Policy, PolicyError, Slot};
 
 /// The policies of a configuration that differ from those in force, started and ready. After the swap it
@@ -101,7 +100,7 @@ fn joined<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
 
 impl Engine {
     /// Puts `prepared` in force, in O(1). The keys that it affects follow in `handle_timeout`.
-    pub fn swap(&mut self, _now: Instant, mut prepared: Prepared) -> Prepared {
+    pub fn swap(&mut self, mut prepared: Prepared) -> Prepared {
         let panel = &mut self.panel;
         let new_max_delay = prepared.config.max_delay != self.config.max_delay;
         self.queue.set_bounds(prepared.config.max_delay, prepared.config.max_keys);

@@ -50,12 +50,18 @@ impl<'a> Blank<'a> {
         accepted
             .map_err(|why| PolicyErrorKind::Settings.because(format!("bad settings: {}", shown(&why))))?;
         let exports = match slot {
-            Slot::Dedup => Exports::Dedup(self.function("dedup", "on-event")?),
-            Slot::Backoff => Exports::Backoff(self.function("backoff", "after-run")?),
+            Slot::Dedup => Exports::Dedup {
+                on_event: self.function("dedup", "on-event")?,
+                is_stateless: self.declares("shortcuts", "stateless")?,
+            },
+            Slot::Backoff => Exports::Backoff {
+                after_run: self.function("backoff", "after-run")?,
+                ignores_plain_success: self.declares("shortcuts", "ignores-plain-success")?,
+            },
             Slot::Limit | Slot::Quota => Exports::Limit {
                 admit: self.function("limit", "admit")?,
                 on_finish: self
-                    .wants_feedback()?
+                    .declares("feedback", "wanted")?
                     .then(|| self.function("feedback", "on-finish"))
                     .transpose()?,
                 may_say_never: slot == Slot::Quota,
@@ -73,9 +79,9 @@ impl<'a> Blank<'a> {
         Ok(Instance::new(self.store, exports))
     }
 
-    fn wants_feedback(&mut self) -> Result<bool, Refusal> {
-        Ok(self.compiled.interface("feedback").is_some()
-            && self.call::<(), (bool,)>("feedback", "wanted", ())?.0)
+    /// Asks a yes or no of an interface that is optional.
+    fn declares(&mut self, interface: &str, name: &str) -> Result<bool, Refusal> {
+        Ok(self.compiled.interface(interface).is_some() && self.call::<(), (bool,)>(interface, name, ())?.0)
     }
 
     fn set_members(&mut self, members: &[MemberInfo]) -> Result<(), Refusal> {

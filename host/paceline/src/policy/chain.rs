@@ -2,7 +2,7 @@
 
 use super::error::PolicyError;
 use super::fault::Fault;
-use super::guest::{Guest, GuestStats};
+use super::guest::Guest;
 use super::host::Host;
 use super::memos::SavedMemos;
 use super::slot::Slot;
@@ -96,17 +96,6 @@ impl Chain {
             // There is no answer to fall back from.
             let _ = link.on_finish(about, run);
         }
-    }
-
-    /// The sums over its links.
-    pub fn stats(&self) -> GuestStats {
-        self.links.iter().map(Guest::stats).fold(GuestStats::default(), |sum, link| GuestStats {
-            decisions: sum.decisions + link.decisions,
-            faults: sum.faults + link.faults,
-            fallbacks: sum.fallbacks + link.fallbacks,
-            fuel: sum.fuel.saturating_add(link.fuel),
-            last_fault: sum.last_fault.or(link.last_fault),
-        })
     }
 
     /// The earliest of its links' [`Guest::next_sweep`].

@@ -41,7 +41,7 @@ impl Frame {
             error: None,
             pool: PoolView::default(),
             said: Said::default(),
-            memos: Memos::new(random.u64(..), &host.limits),
+            memos: Memos::new(&host.limits),
             wasi_random: random.fork(),
             random,
             memory_bytes: 0,
@@ -56,7 +56,11 @@ impl Frame {
     pub fn begin_decision(&mut self, about: Option<About<'_>>, now: Instant) {
         self.draft.begin(about, now);
         self.labels.clone_from(about.map_or(Labels::NONE, |about| about.labels));
-        self.error = about.and_then(|about| about.error.cloned());
+        // Keys often share one text, and counting its owners costs more than comparing.
+        let error = about.and_then(|about| about.error);
+        if self.error.as_ref() != error {
+            self.error = error.cloned();
+        }
         self.imports_left = self.host.limits.import_calls.get().into();
         self.growth_left = GROWTH_PER_DECISION;
     }
@@ -65,6 +69,12 @@ impl Frame {
         self.begin_decision(None, Instant::MIN);
         self.imports_left *= SETUP_IMPORT_FACTOR;
         self.growth_left = usize::MAX;
+    }
+
+    /// In the decision in hand.
+    #[inline]
+    pub fn has_used_imports(&self) -> bool {
+        self.imports_left != u64::from(self.host.limits.import_calls.get())
     }
 
     /// Pays for an import call that moves `bytes`.

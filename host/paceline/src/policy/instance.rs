@@ -9,7 +9,7 @@ use super::frame::Frame;
 use super::limits::{KIB, STACK_BYTES};
 use super::log::shown;
 use super::pool::PoolView;
-use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Plan, Start, Timer};
+use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Outcome, Plan, Start, Timer};
 
 /// The guest's own share, and room for an import that it calls at its deepest.
 const STACK_NEEDED: usize = STACK_BYTES + 128 * KIB;
@@ -27,14 +27,20 @@ pub(super) struct Instance {
 
 /// The functions of the slot that it was configured for.
 pub(super) enum Exports {
-    Dedup(Func<dedup::Event, dedup::Verdict>),
+    Dedup {
+        on_event: Func<dedup::Event, dedup::Verdict>,
+        is_stateless: bool,
+    },
     Limit {
         admit: Func<limit::Start, limit::Admission>,
         /// None unless feedback is wanted.
         on_finish: Option<TypedFunc<(types::FinishedRun,), ()>>,
         may_say_never: bool,
     },
-    Backoff(Func<types::FinishedRun, Option<backoff::Timer>>),
+    Backoff {
+        after_run: Func<types::FinishedRun, Option<backoff::Timer>>,
+        ignores_plain_success: bool,
+    },
     Balance {
         pick: Func<balance::Request<'static>, Option<u32>>,
         places: TypedFunc<(), (Vec<i64>,)>,
@@ -88,9 +94,22 @@ impl Instance {
         matches!(self.exports, Exports::Limit { on_finish: Some(_), .. })
     }
 
+    /// Whether its last verdict holds for an equal event about any key.
+    #[inline]
+    pub fn last_verdict_fits_any_key(&self) -> bool {
+        matches!(self.exports, Exports::Dedup { is_stateless: true, .. }) && !self.frame().has_used_imports()
+    }
+
+    /// Whether it has said that such a run sets no timer.
+    #[inline]
+    pub fn ignores(&self, run: &FinishedRun) -> bool {
+        let is_plain_success = run.outcome == Outcome::Succeeded && run.hint.is_none();
+        is_plain_success && matches!(self.exports, Exports::Backoff { ignores_plain_success: true, .. })
+    }
+
     #[inline]
     pub fn on_event(&mut self, about: About<'_>, arrival: &Arrival) -> Result<Option<Plan>, Mishap> {
-        let Exports::Dedup(on_event) = self.exports else { unreachable!("not a dedup policy") };
+        let Exports::Dedup { on_event, .. } = self.exports else { unreachable!("not a dedup policy") };
         let (verdict,) = self.decide(on_event, Some(about), arrival.now, (bindings::event(arrival),))?;
         Ok(bindings::plan(verdict))
     }
@@ -128,7 +147,7 @@ impl Instance {
 
     #[inline]
     pub fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Mishap> {
-        let Exports::Backoff(after_run) = self.exports else { unreachable!("not a backoff policy") };
+        let Exports::Backoff { after_run, .. } = self.exports else { unreachable!("not a backoff policy") };
         let (timer,) = self.decide(after_run, Some(about), run.ended, (bindings::finished(run),))?;
         Ok(timer.map(bindings::timer))
     }

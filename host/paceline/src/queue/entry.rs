@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::list::{Linked, Links};
-use super::table::{Id, Named};
 use crate::model::{About, Cause, Instant, Labels, Outcome, Priority, Urgency};
+use crate::table::{Id, Named};
 
 pub struct Entry {
     pub key: SmolStr,

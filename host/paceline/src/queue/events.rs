@@ -3,13 +3,18 @@
 use super::Queue;
 use super::entry::{Entry, Pending, Place};
 use super::judge::Judge;
-use super::table::Id;
 use crate::model::{Arrival, Cause, Event, EventError, Instant, Plan, Urgency};
+use crate::table::Id;
 
 impl Queue {
     /// Whether the event would change nothing, in which case the caller need not even read its clock.
     pub fn absorbs(&self, event: &Event) -> bool {
         self.keys.find(&event.key).is_some_and(|id| self.is_repeat(&self.keys[id], event))
+    }
+
+    /// An event for this key is about to arrive.
+    pub fn foresee(&self, key: &str) {
+        self.keys.prefetch_search(key);
     }
 
     pub fn handle_event(

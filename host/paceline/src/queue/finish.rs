@@ -8,8 +8,8 @@ use super::Queue;
 use super::entry::{Counts, Entry, Pending, Place};
 use super::judge::Judge;
 use super::start::{Flight, Started, Why};
-use super::table::Id;
 use crate::model::{FinishedRun, Instant, Outcome, Timer, Urgency, nanos};
+use crate::table::Id;
 
 /// What the reconciler reported.
 #[derive(Clone, Debug, PartialEq, Eq)]

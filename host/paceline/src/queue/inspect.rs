@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Queue;
 use super::entry::{Entry, Place, Standing};
-use super::table::Id;
 use crate::model::{Cause, Instant, Outcome, Scope};
+use crate::table::Id;
 
 /// How many keys are in each state. The states overlap.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

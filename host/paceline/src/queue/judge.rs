@@ -8,6 +8,9 @@ pub trait Judge {
     /// None lets the run start.
     fn admit(&mut self, about: About<'_>, start: &Start) -> Option<Pause>;
 
+    /// `admit` is likely to be asked about this key soon, which is a chance to fetch what it will need.
+    fn foresee(&self, _key: &str) {}
+
     /// Tells `limit` how a run went.
     fn on_finish(&mut self, about: About<'_>, run: &FinishedRun);
 

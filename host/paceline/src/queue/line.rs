@@ -4,8 +4,8 @@ use smol_str::SmolStr;
 
 use super::entry::Entry;
 use super::list::{Linked, Links, List};
-use super::table::{Id, Named, Table};
 use crate::model::{Pause, Priority};
+use crate::table::{Id, Named, Table};
 
 const LOW: usize = Priority::Low as usize;
 const NORMAL: usize = Priority::Normal as usize;

@@ -1,6 +1,6 @@
 //! First-in, first-out lists threaded through a table, so that any member leaves in O(1).
 
-use super::table::{Id, Table};
+use crate::table::{Id, Table};
 
 const END: Id = Id::MAX;
 
@@ -8,6 +8,12 @@ const END: Id = Id::MAX;
 pub struct Links {
     previous: Id,
     next: Id,
+}
+
+impl Links {
+    pub fn next(self) -> Option<Id> {
+        (self.next != END).then_some(self.next)
+    }
 }
 
 impl Default for Links {

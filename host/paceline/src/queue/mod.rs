@@ -18,7 +18,6 @@ mod revise;
 mod saved;
 mod schedule;
 mod start;
-mod table;
 mod timers;
 
 #[cfg(test)]
@@ -28,6 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Instant, Pause};
+use crate::table::Table;
+pub use crate::table::{Cursor, Id};
 use entry::Entry;
 pub use finish::Ending;
 pub use inspect::{KeyCounts, Waiting};
@@ -37,8 +38,6 @@ use list::List;
 pub use saved::SavedKey;
 use start::Flight;
 pub use start::{Started, Why};
-use table::Table;
-pub use table::{Cursor, Id};
 use timers::Timers;
 
 /// The least time between two starts of one key, so that time moves on even when no limit holds a loop.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::entry::Place;
 use super::judge::Judge;
-use super::table::Id;
 use super::{BATCH, Queue};
 use crate::model::{About, FinishedRun, Instant, Timer};
+use crate::table::Id;
 
 /// Answers as [`Judge::replay`] does.
 pub trait Replay: FnOnce(About<'_>, &FinishedRun, Option<Timer>) -> Option<Timer> {}

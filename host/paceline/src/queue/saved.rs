@@ -8,8 +8,8 @@ use super::Queue;
 use super::entry::{Counts, Extras, Pending, Place};
 use super::judge::Judge;
 use super::start::{Flight, Started};
-use super::table::Id;
 use crate::model::{Instant, Labels, Outcome, Priority};
+use crate::table::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SavedKey {

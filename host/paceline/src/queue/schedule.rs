@@ -3,10 +3,10 @@
 use smol_str::SmolStr;
 
 use super::entry::{Entry, Place, Standing};
-use super::table::{Id, Vacancy};
 use super::timers::Sleeper;
 use super::{BATCH, Queue};
 use crate::model::Instant;
+use crate::table::{Id, Vacancy};
 
 impl Queue {
     /// When `handle_timeout` next has something to do. [`Instant::MIN`] means at once.
@@ -24,6 +24,11 @@ impl Queue {
         self.pause_of_all.take_if(|pause| pause.until <= now);
         self.end_stale_pauses(now);
         for _ in 0..BATCH {
+            for sleeper in self.timers.runners_up(now) {
+                if let Sleeper::Key(id) = sleeper {
+                    self.keys.prefetch(id);
+                }
+            }
             match self.timers.pop_due(now) {
                 Some(Sleeper::Key(id)) => self.reschedule(now, id),
                 Some(Sleeper::Group(id)) => self.line.resume(id),

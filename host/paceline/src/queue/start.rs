@@ -7,10 +7,10 @@ use smol_str::SmolStr;
 
 use super::entry::{Counts, Entry, Pending, Place};
 use super::judge::Judge;
-use super::table::Id;
 use super::timers::Sleeper;
 use super::{BATCH, Queue, SPACING};
 use crate::model::{Cause, Instant, Pause, Priority, Scope, Start, Urgency};
+use crate::table::Id;
 
 /// Why a run started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +90,8 @@ impl Queue {
             let entry = &self.keys[id];
             let Place::InLine(priority) = entry.place else { unreachable!("the line holds it") };
             let group = &self.line.groups[entry.group];
+            // In a long line, keys have left the cache. This one's turn hides the wait for the next.
+            let follower = entry.links.next().inspect(|&follower| self.keys.prefetch(follower));
             let start = Start {
                 now,
                 cost: 1,
@@ -101,7 +103,9 @@ impl Queue {
                 running_in_group: group.running,
                 live: entry.live,
             };
-            match judge.admit(entry.about(&group.name), &start) {
+            let pause = judge.admit(entry.about(&group.name), &start);
+            follower.inspect(|&follower| judge.foresee(self.key(follower)));
+            match pause {
                 None => return Some(self.start(now, id, priority)),
                 Some(pause) => self.pause(now, id, pause),
             }

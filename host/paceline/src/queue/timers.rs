@@ -1,7 +1,7 @@
 //! A heap of wake-ups that can be moved and cancelled, so that it never holds a stale one.
 
-use super::table::Id;
 use crate::model::Instant;
+use crate::table::Id;
 
 /// Four children fill one cache line, and halve the depth.
 const ARITY: usize = 4;
@@ -58,6 +58,12 @@ impl Timers {
         let sleeper = Sleeper::unpack(self.heap.first().filter(|node| node.at <= now)?.sleeper);
         self.cancel(sleeper);
         Some(sleeper)
+    }
+
+    /// Those that are due, and may be the second to fire.
+    pub fn runners_up(&self, now: Instant) -> impl Iterator<Item = Sleeper> {
+        let children = self.heap.iter().skip(1).take(ARITY);
+        children.filter(move |node| node.at <= now).map(|node| Sleeper::unpack(node.sleeper))
     }
 
     /// Setting the time that is already set keeps its place among ties.

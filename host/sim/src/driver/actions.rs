@@ -41,7 +41,7 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
 
         let forced: Vec<_> = slots.iter().map(|(slot, _)| *slot).collect();
         let prepared = Prepared::new(&self.config, &self.host, Some(self.engine.config()), &forced);
-        self.engine.swap(self.now, prepared.map_err(refused_at(self.elapsed))?);
+        self.engine.swap(prepared.map_err(refused_at(self.elapsed))?);
         if let Some(pool) = self.pool.as_mut().filter(|_| forced.contains(&Slot::Balance)) {
             pool.swap(self.now, &self.config, &self.host).map_err(refused_at(self.elapsed))?;
         }

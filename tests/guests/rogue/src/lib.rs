@@ -12,7 +12,7 @@ use std::cell::{Cell, OnceCell};
 
 use serde::Deserialize;
 
-use crate::exports::paceline::policy::{backoff, balance, dedup, feedback, limit, setup};
+use crate::exports::paceline::policy::{backoff, balance, dedup, feedback, limit, setup, shortcuts};
 use crate::mischief::Mode;
 use crate::paceline::policy::types::{FinishedRun, Outcome, Priority, Scope};
 use crate::paceline::policy::{context, pool};
@@ -33,6 +33,8 @@ struct Settings {
     only: String,
     /// Misbehave only for a run that has an error message or a key that has the label `rogue`.
     provoked: bool,
+    /// Declare both shortcuts, and set a timer after each success all the same.
+    boasts: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -150,7 +152,22 @@ impl backoff::Guest for Rogue {
             Mode::Fickle => DECISIONS.get() * MILLISECOND,
             _ => count * MILLISECOND,
         };
-        (run.outcome != Outcome::Succeeded).then_some(backoff::Timer { after, priority: Priority::Normal })
+        (run.outcome != Outcome::Succeeded || boasts())
+            .then_some(backoff::Timer { after, priority: Priority::Normal })
+    }
+}
+
+fn boasts() -> bool {
+    SETTINGS.with(|settings| settings.get().is_some_and(|settings| settings.boasts))
+}
+
+impl shortcuts::Guest for Rogue {
+    fn stateless() -> bool {
+        boasts()
+    }
+
+    fn ignores_plain_success() -> bool {
+        boasts()
     }
 }
 

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::Guest;
 use super::history::History;
-use crate::model::{About, Admission, FinishedRun, Start};
+use crate::model::{About, Admission, FinishedRun, Start, Timer};
 use crate::policy::Fault;
 
 impl Guest {
@@ -16,6 +16,16 @@ impl Guest {
     /// Tells a limit or quota policy how a run went. `None` if it does not want to know.
     pub fn tell_alone(&mut self, about: About<'_>, run: &FinishedRun) -> Option<Result<(), Fault>> {
         self.wants_feedback().then(|| self.on_finish(about, run))
+    }
+
+    /// Asks a backoff policy, even about a run that it [`ignores`](Self::ignores).
+    pub fn after_any_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Fault> {
+        self.ask_backoff(about, run)
+    }
+
+    /// Whether a backoff policy has said that it need not hear of such a run.
+    pub fn ignores(&self, run: &FinishedRun) -> bool {
+        self.active.ignores(run)
     }
 
     /// Forgets its traps, so that the next question reaches it whatever the key.

@@ -45,6 +45,12 @@ impl Guest {
         Some(self.recipe.members.iter().map(|member| by_name.get(&member.name).copied()).collect())
     }
 
+    /// A question about this key is likely to come soon.
+    #[inline]
+    pub fn foresee(&self, key: &str) {
+        self.memos().of_keys().prefetch_search(key);
+    }
+
     /// When [`Guest::sweep`] next has work.
     #[inline]
     pub fn next_sweep(&self) -> Option<Instant> {

@@ -38,6 +38,8 @@ pub struct Guest {
     history: History,
     /// The latest `now` of any question. A replay's is older.
     latest: Instant,
+    /// The last event and its verdict, if that holds for any key.
+    precedent: Option<(Arrival, Option<Plan>)>,
     stats: GuestStats,
     reported: Vec<Fault>,
     log: Throttle,
@@ -46,7 +48,7 @@ pub struct Guest {
 /// What a guest has done since it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GuestStats {
-    /// Questions put to it, answered or not.
+    /// Questions for it: those that it answered, those that it did not, and those that its shortcuts settled.
     pub decisions: u64,
     /// Traps, invalid answers and failed rebuilds.
     pub faults: u64,
@@ -101,6 +103,7 @@ impl Guest {
             spare: Spare::Built(Ok(Box::new(spare))),
             history: History::default(),
             latest: Instant::MIN,
+            precedent: None,
             stats: GuestStats::default(),
             reported: Vec::new(),
             log,
@@ -131,15 +134,29 @@ impl Guest {
     /// Asks a dedup policy. `None` ignores the event.
     #[inline]
     pub fn on_event(&mut self, about: About<'_>, arrival: &Arrival) -> Result<Option<Plan>, Fault> {
+        if let Some((_, plan)) = self.precedent.as_ref().filter(|(last, _)| last == arrival) {
+            self.stats.decisions += 1;
+            return Ok(*plan);
+        }
         let plan =
             self.ask(Some(about.key.as_bytes()), arrival.now, |instance| instance.on_event(about, arrival))?;
         self.commit();
+        self.precedent = self.active.last_verdict_fits_any_key().then_some((*arrival, plan));
         Ok(plan)
     }
 
     /// Asks a backoff policy. A replay's memo writes are dropped.
     #[inline]
     pub fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Fault> {
+        if self.active.ignores(run) {
+            self.stats.decisions += 1;
+            return Ok(None);
+        }
+        self.ask_backoff(about, run)
+    }
+
+    #[inline]
+    fn ask_backoff(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Fault> {
         let timer =
             self.ask(Some(about.key.as_bytes()), run.ended, |instance| instance.after_run(about, run))?;
         self.settle(run);
@@ -163,6 +180,7 @@ impl Guest {
     /// Leaves the memo writes staged.
     #[inline]
     pub(super) fn admit(&mut self, about: About<'_>, start: &Start) -> Result<Admission, Fault> {
+        self.active.frame().memos.of_keys().prefetch(about.key);
         self.ask(Some(about.key.as_bytes()), start.now, |instance| instance.admit(about, start))
     }
 

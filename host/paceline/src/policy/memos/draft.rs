@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use super::table::{Memos, Place};
+use super::table::Memos;
 use super::{Memo, ScopedMemos};
 use crate::model::{About, Instant, Scope};
 
@@ -14,15 +14,14 @@ pub(in crate::policy) struct Draft {
     keyed: bool,
     /// By scope. The last is always empty.
     texts: [SmolStr; 3],
-    hashes: [Option<u64>; 3],
     writes: ScopedMemos,
     dirty: bool,
 }
 
 impl Default for Draft {
     fn default() -> Self {
-        let (texts, hashes, writes) = Default::default();
-        Self { now: Instant::MIN, keyed: false, texts, hashes, writes, dirty: false }
+        let (texts, writes) = Default::default();
+        Self { now: Instant::MIN, keyed: false, texts, writes, dirty: false }
     }
 }
 
@@ -31,7 +30,6 @@ impl Draft {
     pub fn begin(&mut self, about: Option<About<'_>>, now: Instant) {
         self.discard();
         self.now = now;
-        self.hashes = [None, None, Some(0)];
         if let Some(about) = about {
             self.texts[0].clone_from(about.key);
             self.texts[1].clone_from(about.group);
@@ -50,11 +48,11 @@ impl Draft {
     }
 
     #[inline]
-    pub fn recall<'a>(&'a mut self, scope: Scope, memos: &'a Memos) -> Option<&'a Memo> {
+    pub fn recall<'a>(&'a self, scope: Scope, memos: &'a Memos) -> Option<&'a Memo> {
         let now = self.now;
         let memo = match self.writes[scope as usize] {
             Some(_) => self.writes[scope as usize].as_ref(),
-            None if self.has_memos(scope) => memos.get(self.place(scope, memos)),
+            None if self.has_memos(scope) => memos.get(scope, &self.texts[scope as usize]),
             None => None,
         };
         memo.filter(|memo| memo.until() > now)
@@ -84,7 +82,7 @@ impl Draft {
             return true;
         }
         for scope in SCOPES.into_iter().take(2).filter(|&scope| self.writes[scope as usize].is_some()) {
-            if let Some(replaced) = memos.get(memos.place(scope, &self.texts[scope as usize])) {
+            if let Some(replaced) = memos.get(scope, &self.texts[scope as usize]) {
                 size.remove(replaced);
             }
         }
@@ -100,9 +98,10 @@ impl Draft {
         }
         let now = self.now;
         for scope in SCOPES {
+            let text = &self.texts[scope as usize];
             match self.writes[scope as usize].take() {
-                Some(memo) if memo.until() > now => memos.set(self.place(scope, memos), memo, now),
-                Some(_) => memos.remove(self.place(scope, memos)),
+                Some(memo) if memo.until() > now => memos.set(scope, text, memo),
+                Some(_) => memos.remove(scope, text),
                 None => {}
             }
         }
@@ -117,11 +116,5 @@ impl Draft {
 
     fn has_memos(&self, scope: Scope) -> bool {
         self.keyed || scope == Scope::All
-    }
-
-    #[inline]
-    fn place(&mut self, scope: Scope, memos: &Memos) -> Place<'_> {
-        let text = &self.texts[scope as usize];
-        Place { scope, text, hash: *self.hashes[scope as usize].get_or_insert_with(|| memos.hash(text)) }
     }
 }

@@ -2,6 +2,7 @@
 
 mod draft;
 mod saved;
+mod shelf;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,7 +16,7 @@ pub use self::saved::SavedMemos;
 pub(super) use self::table::Memos;
 use crate::model::Instant;
 
-/// How many parts the table is in. No resize, sweep or save takes more than one at a time.
+/// How many parts memos are saved in, so that no one step takes long.
 pub const MEMO_PARTS: usize = 64;
 
 /// The memos that one decision can see, indexed by `Scope as usize`.

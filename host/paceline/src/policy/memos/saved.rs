@@ -55,26 +55,24 @@ impl Memos {
         let own =
             |of: &&OfPolicy| of.namesakes == namesakes && info.shares_memos_with(&of.name, of.memo_format);
         for (scope, text, memo) in saved.0.iter().filter(own).flat_map(|of| &of.memos) {
-            let place = self.place(*scope, text);
             let mut size = self.size;
             size.add(memo);
-            if size.fits(self.room) && self.get(place).is_none_or(|held| held.until() <= memo.until()) {
-                self.set(place, memo.clone(), Instant::MIN);
+            if size.fits(self.room) && self.get(*scope, text).is_none_or(|held| held.until() <= memo.until())
+            {
+                self.set(*scope, text, memo.clone());
             }
         }
     }
 
     pub fn of(&self, about: About<'_>, now: Instant) -> ScopedMemos {
-        scoped(about)
-            .map(|(scope, text)| self.get(self.place(scope, text)).filter(|memo| memo.until() > now).cloned())
+        scoped(about).map(|(scope, text)| self.get(scope, text).filter(|memo| memo.until() > now).cloned())
     }
 
     pub fn replace(&mut self, about: About<'_>, memos: &ScopedMemos) {
         for ((scope, text), memo) in scoped(about).into_iter().zip(memos) {
-            let place = self.place(scope, text);
             match memo {
-                Some(memo) => self.set(place, memo.clone(), Instant::MIN),
-                None => self.remove(place),
+                Some(memo) => self.set(scope, text, memo.clone()),
+                None => self.remove(scope, text),
             }
         }
     }

@@ -11,14 +11,14 @@ use crate::policy::Limits;
 #[test]
 #[cfg(target_pointer_width = "64")]
 fn an_entry_takes_one_cache_line() {
-    assert_eq!(size_of::<(SmolStr, Memo)>(), 64);
+    assert_eq!(size_of::<Option<(SmolStr, Memo)>>(), 64);
 }
 
 #[test]
 fn under_random_calls_and_sweeps_memos_behave_as_a_map() {
     for seed in 0..4 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut memos, mut draft) = (Memos::new(seed, &Limits::default()), Draft::default());
+        let (mut memos, mut draft) = (Memos::new(&Limits::default()), Draft::default());
         let mut model: BTreeMap<(Scope, SmolStr), Memo> = BTreeMap::new();
         let mut now = Instant::from_nanos(1 << 40);
         for _ in 0..10_000 {

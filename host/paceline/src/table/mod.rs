@@ -1,16 +1,20 @@
 //! Values found by name or by a small stable id, in memory that follows their number.
 
+mod index;
+
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::ops::{Index, IndexMut};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 
 /// Values sit in pages, so that growing moves none of them and an emptied page is given back.
-const PAGE: usize = 1024;
+pub const PAGE: usize = 1024;
 /// The index is split, so that no one resize takes long.
 const SHARDS: usize = 64;
+/// With no more values than this, fetching ahead is not worth a hash.
+const STAYS_CACHED: usize = 4096;
+const CACHE_LINE: usize = 64;
 
 /// Stands for a value until it is removed, and may then be used again.
 pub type Id = u32;
@@ -34,8 +38,7 @@ pub struct Table<T> {
     pages: Vec<Page<T>>,
     /// The lowest is filled first, which lets the others drain.
     pages_with_room: BTreeSet<usize>,
-    /// Each id with its hash, so that a resize need not visit the values.
-    index: [HashTable<(Id, u32)>; SHARDS],
+    index: [index::Index; SHARDS],
     hasher: RandomState,
     len: usize,
 }
@@ -56,16 +59,11 @@ impl<T> Default for Table<T> {
         Self {
             pages: Vec::new(),
             pages_with_room: BTreeSet::new(),
-            index: std::array::from_fn(|_| HashTable::new()),
+            index: std::array::from_fn(|_| index::Index::default()),
             hasher: RandomState::default(),
             len: 0,
         }
     }
-}
-
-/// hashbrown reads both ends of a hash.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash) << 32 | u64::from(hash)
 }
 
 impl<T: Named> Table<T> {
@@ -84,8 +82,34 @@ impl<T: Named> Table<T> {
 
     pub fn search(&self, name: &str) -> Result<Id, Vacancy> {
         let place = self.place_of(name);
-        let is_it = |&(id, hash): &(Id, u32)| hash == place.hash && self[id].name() == name;
-        self.index[place.shard].find(widen(place.hash), is_it).map(|&(id, _)| id).ok_or(place)
+        self.index[place.shard].find(place.hash, |id| self[id].name() == name).ok_or(place)
+    }
+
+    /// Starts to fetch what a search for `name` reads first.
+    #[inline]
+    pub fn prefetch_search(&self, name: &str) {
+        if self.len > STAYS_CACHED {
+            let place = self.place_of(name);
+            self.index[place.shard].prefetch(place.hash);
+        }
+    }
+
+    /// Starts to fetch the value called `name`, if there is one.
+    #[inline]
+    pub fn prefetch_named(&self, name: &str) {
+        if self.len > STAYS_CACHED {
+            let place = self.place_of(name);
+            self.index[place.shard].find(place.hash, |_| true).inspect(|&id| self.prefetch(id));
+        }
+    }
+
+    /// Starts to fetch a value.
+    #[inline]
+    pub fn prefetch(&self, id: Id) {
+        let slot = self.pages[id as usize / PAGE].slots.as_ptr().wrapping_add(id as usize % PAGE);
+        for offset in (0..size_of::<T>()).step_by(CACHE_LINE).chain([size_of::<T>() - 1]) {
+            branches::prefetch_read_data::<_, 0>(slot.wrapping_byte_add(offset));
+        }
     }
 
     pub fn insert(&mut self, place: Vacancy, value: T) -> Id {
@@ -106,7 +130,7 @@ impl<T: Named> Table<T> {
             self.pages_with_room.remove(&number);
         }
         let id = (number * PAGE + slot) as Id;
-        self.index[place.shard].insert_unique(widen(place.hash), (id, place.hash), |&(_, hash)| widen(hash));
+        self.index[place.shard].insert(id, place.hash);
         self.len += 1;
         id
     }
@@ -125,11 +149,7 @@ impl<T: Named> Table<T> {
         }
 
         let place = self.place_of(value.name());
-        let shard = &mut self.index[place.shard];
-        shard.find_entry(widen(place.hash), |&(other, _)| other == id).expect("it is indexed").remove();
-        if shard.len() < shard.capacity() / 8 {
-            shard.shrink_to(shard.len() * 2, |&(_, hash)| widen(hash));
-        }
+        self.index[place.shard].remove(id, place.hash);
         self.len -= 1;
         value
     }
@@ -150,6 +170,13 @@ impl<T: Named> Table<T> {
         ids
     }
 
+    /// The values whose ids, divided by [`PAGE`], give `number`.
+    pub fn page(&self, number: usize) -> impl Iterator<Item = (Id, &T)> {
+        let slots = self.pages.get(number).into_iter().flat_map(|page| &page.slots);
+        ((number * PAGE) as Id..).zip(slots).filter_map(|(id, slot)| Some((id, slot.as_ref()?)))
+    }
+
+    #[inline]
     fn place_of(&self, name: &str) -> Vacancy {
         let hash = self.hasher.hash_one(name);
         Vacancy { shard: (hash >> 32) as usize % SHARDS, hash: hash as u32 }
@@ -198,7 +225,7 @@ mod tests {
             (table.len(), table.id_bound(), table.find("0"), table.find("1")),
             (1, PAGE, Some(0), None)
         );
-        assert!(table.index.iter().all(|shard| shard.capacity() < 16));
+        assert!(table.index.iter().all(|shard| shard.capacity() <= 32));
     }
 
     #[test]

@@ -4,6 +4,8 @@ mod check;
 mod list;
 mod new;
 mod operate;
+mod output;
+mod page;
 mod push;
 mod replay;
 mod run;

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use paceline_sim::internals::{Contender, Options, Recording};
 
-use crate::simulate::output::{Output, Page};
+use crate::output::Output;
+use crate::page::Page;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,11 +3,13 @@
 mod admin;
 mod command;
 mod folder;
+mod group;
 mod http;
 mod kube;
 mod lifetime;
 mod lines;
 mod own_files;
+mod program;
 mod reconciler;
 mod relay;
 mod report;

@@ -1,13 +1,13 @@
 //! `paceline simulate`.
 
-pub mod output;
-
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use output::{Output, Page};
 use paceline_sim::Scenario;
+
+use crate::output::Output;
+use crate::page::Page;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -19,6 +19,7 @@ mod differences;
 mod error;
 mod guard;
 mod metrics;
+mod monitoring;
 mod refusal;
 mod reports;
 mod routes;

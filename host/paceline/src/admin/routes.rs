@@ -11,14 +11,14 @@ use axum::routing::{MethodRouter, get, post};
 use super::guard::{Guard, admit_observer, admit_operator};
 use super::refusal::{Kind, Refusal};
 use super::wire::{MAX_BODY_BYTES, MAX_BUNDLE_BYTES};
-use super::{changes, reports};
+use super::{changes, monitoring, reports};
 
 /// It has no fallback and no wildcard, so that it merges with a router that has them, or routes under `/v1`.
 pub(super) fn router<S: Clone + Send + Sync + 'static>(guard: Guard) -> Router<S> {
     let observers = Router::new()
-        .route("/metrics", get(reports::metrics))
-        .route("/healthz", get(reports::health))
-        .route("/readyz", get(reports::readiness))
+        .route("/metrics", get(monitoring::metrics))
+        .route("/healthz", get(monitoring::health))
+        .route("/readyz", get(monitoring::readiness))
         .route_layer(map_request_with_state(guard, admit_observer));
     let operators = Router::new()
         .route("/v1/status", get(reports::status))

@@ -11,6 +11,7 @@ use toml::de::DeTable;
 
 use super::draft::Draft;
 use super::source::Files;
+use super::wording::{in_plain_words, unknown_key, without_passwords};
 use super::{Config, ConfigError, locate};
 use crate::policy::Host;
 
@@ -144,12 +145,7 @@ impl Document {
         let valid: Vec<&str> = KEYS.into_iter().chain(self.added_keys.iter().map(String::as_str)).collect();
         let unknown = root.keys().filter(|key| !valid.contains(&key.get_ref().as_ref()));
         let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(()) };
-        let likeness = |name: &str| strsim::jaro_winkler(name, &key.get_ref().to_lowercase());
-        let closest = valid.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-        let guess =
-            closest.filter(|name| likeness(name) > 0.8).map(|name| format!(" (did you mean `{name}`?)"));
-        let problem = format!("unknown key{}; the keys are {}", guess.unwrap_or_default(), valid.join(", "));
-        Err(self.error_at(key.span(), problem))
+        Err(self.error_at(key.span(), unknown_key(key.get_ref(), &valid)))
     }
 
     /// Each `.wasm` file that it names: as it is written, and where that is.
@@ -221,41 +217,4 @@ pub(super) fn read_bytes(path: &Path) -> Result<Vec<u8>, ConfigError> {
         |error| ConfigError::in_file(&path.display().to_string(), format!("cannot read it: {error}")),
     )?;
     Ok(bytes)
-}
-
-/// Errors quote values, and a store's URL may stand where something else belongs.
-fn without_passwords(root: &DeTable<'_>, mut message: String) -> String {
-    for (_, text) in locate::texts(root, &[]) {
-        let text = text.into_inner();
-        let in_front = text.contains('@') && text.contains(':') && !text.contains("@sha256:");
-        let in_query = text.contains("://") && text.contains('?');
-        if in_front || in_query {
-            message = message.replace(&format!("{text:?}"), "\"…\"").replace(text, "…");
-        }
-    }
-    message
-}
-
-/// serde speaks of Rust's types.
-fn in_plain_words(message: &str) -> String {
-    const WORDS: [(&str, &str); 11] = [
-        ("unknown field", "unknown key"),
-        ("missing field", "missing key"),
-        ("unknown variant", "unknown value"),
-        ("expected usize", "expected a whole number, not negative"),
-        ("expected u64", "expected a whole number, not negative"),
-        ("expected u32", "expected a whole number from 0 to 4294967295"),
-        ("expected a nonzero u64", "expected a whole number, 1 or more"),
-        ("expected a nonzero u32", "expected a whole number from 1 to 4294967295"),
-        ("expected f64", "expected a number"),
-        ("expected a map", "expected a table"),
-        ("expected a sequence", "expected a list"),
-    ];
-    let mut plain = WORDS.iter().fold(message.to_owned(), |text, (rust, plain)| text.replace(rust, plain));
-    if plain.starts_with("unknown key") && plain.contains("`settings`") {
-        plain.push_str(
-            "; a policy's own settings go in settings = { … }, and top-level keys above the first table",
-        );
-    }
-    plain
 }

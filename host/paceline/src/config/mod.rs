@@ -30,6 +30,7 @@ mod span;
 mod spec;
 mod store_url;
 mod watch;
+mod wording;
 
 #[cfg(test)]
 mod tests;

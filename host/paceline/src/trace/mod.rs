@@ -7,6 +7,7 @@ mod format;
 #[cfg(any(test, feature = "internals"))]
 mod reader;
 mod recorder;
+mod spool;
 #[cfg(test)]
 mod tests;
 

@@ -1,24 +1,22 @@
-//! The controller's side of a recording: a bounded buffer, and the thread that empties it.
+//! The controller's side of a recording: what happens, turned into records.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
-use std::{fmt, io, mem, thread};
+use std::{fmt, io, thread};
 
 use arcstr::ArcStr;
-use parking_lot::{Condvar, Mutex};
 use smol_str::SmolStr;
 
 use super::file::{RecordError, TraceFile};
-use super::format::{Call, MAX_BLOCK_BYTES, Record, Setup, Stop};
+use super::format::{Call, Record, Setup, Stop};
+use super::spool::Spool;
 use crate::config::Config;
 use crate::model::{Clock, Event, Instant, Outcome, truncated};
 use crate::quota::Quota;
 
 const MIN_BYTES: u64 = 4096;
 const MAX_ERROR_BYTES: usize = 1024;
-/// How long records gather before they are written, which is also what a killed process loses.
-const GATHER: Duration = Duration::from_millis(100);
 
 /// Writes one controller's events, runs and quota takes to a file. Give it to the controller's builder.
 ///
@@ -39,30 +37,8 @@ pub struct RecorderBuilder {
 
 /// Lets the thread end when the last clone of the recorder is dropped.
 struct Owner {
-    shared: Arc<Shared>,
+    spool: Arc<Spool>,
     began: OnceLock<(Instant, Clock)>,
-}
-
-struct Shared {
-    path: PathBuf,
-    buffer_bytes: usize,
-    /// Small enough that the last block to fit leaves the file nearly full.
-    block_bytes: usize,
-    buffer: Mutex<Buffer>,
-    work: Condvar,
-    finished: Condvar,
-}
-
-#[derive(Default)]
-struct Buffer {
-    full_blocks: Vec<Vec<u8>>,
-    block: Vec<u8>,
-    bytes: usize,
-    lost: u64,
-    /// No more records are taken.
-    closed: bool,
-    /// The thread has written all that it will.
-    finished: bool,
 }
 
 impl RecorderBuilder {
@@ -87,15 +63,8 @@ impl RecorderBuilder {
     }
 
     pub(super) fn without_writer(&self) -> Recorder {
-        let shared = Shared {
-            path: self.path.clone(),
-            buffer_bytes: self.buffer_bytes,
-            block_bytes: (self.max_bytes / 16).min(64 * 1024) as usize,
-            buffer: Mutex::default(),
-            work: Condvar::new(),
-            finished: Condvar::new(),
-        };
-        Recorder(Arc::new(Owner { shared: Arc::new(shared), began: OnceLock::new() }))
+        let spool = Spool::new(self.path.clone(), self.max_bytes, self.buffer_bytes);
+        Recorder(Arc::new(Owner { spool: Arc::new(spool), began: OnceLock::new() }))
     }
 }
 
@@ -113,14 +82,7 @@ impl Recorder {
     /// Ends the recording, and blocks until all of it is in the file. A controller does this as it shuts down.
     pub fn flush(&self) {
         let at = self.0.began.get().map_or(Duration::ZERO, |(began, clock)| clock.now() - *began);
-        let shared = &self.0.shared;
-        let mut buffer = shared.buffer.lock();
-        if !mem::replace(&mut buffer.closed, true) {
-            buffer.confess_losses();
-            buffer.push(&Record::End { stop: Stop::Shutdown(at) }, shared.block_bytes);
-        }
-        shared.work.notify_one();
-        shared.finished.wait_while(&mut buffer, |buffer| !buffer.finished);
+        self.0.spool.finish(&Record::End { stop: Stop::Shutdown(at) });
     }
 
     pub(crate) fn begin(&self, now: Instant, config: &Config) {
@@ -173,25 +135,12 @@ impl Recorder {
     }
 
     pub(super) fn append(&self, record: &Record) {
-        let shared = &self.0.shared;
-        let mut buffer = shared.buffer.lock();
-        if buffer.closed {
-            return;
-        }
-        if buffer.bytes >= shared.buffer_bytes {
-            buffer.lost += 1;
-            return;
-        }
-        let before = buffer.bytes;
-        buffer.push(record, shared.block_bytes);
-        if before == 0 || shared.is_pressing(buffer.bytes) && !shared.is_pressing(before) {
-            shared.work.notify_one();
-        }
+        self.0.spool.append(record);
     }
 
     pub(super) fn start_writer(&self, file: TraceFile) -> io::Result<()> {
-        let shared = Arc::clone(&self.0.shared);
-        thread::Builder::new().name("paceline-trace".into()).spawn(move || shared.write(file)).map(drop)
+        let spool = Arc::clone(&self.0.spool);
+        thread::Builder::new().name("paceline-trace".into()).spawn(move || spool.write(file)).map(drop)
     }
 
     fn since_begin(&self, now: Instant) -> Duration {
@@ -208,78 +157,12 @@ fn calls(quotas: &[Quota]) -> Vec<Call<'_>> {
 
 impl fmt::Debug for Recorder {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.debug_struct("Recorder").field("path", &self.0.shared.path).finish_non_exhaustive()
+        out.debug_struct("Recorder").field("path", &self.0.spool.path).finish_non_exhaustive()
     }
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.shared.buffer.lock().closed = true;
-        self.shared.work.notify_one();
-    }
-}
-
-impl Shared {
-    fn is_pressing(&self, bytes: usize) -> bool {
-        bytes > self.buffer_bytes / 4
-    }
-
-    fn write(&self, mut file: TraceFile) {
-        let path = self.path.display();
-        match self.write_until_closed(&mut file) {
-            Ok(true) => {}
-            Ok(false) => {
-                tracing::warn!(%path, "the trace has reached its size limit, so recording has stopped")
-            }
-            Err(error) => tracing::warn!(%path, %error, "cannot write the trace, so recording has stopped"),
-        }
-        *self.buffer.lock() = Buffer { closed: true, finished: true, ..Buffer::default() };
-        self.finished.notify_all();
-    }
-
-    /// False if the file filled first.
-    fn write_until_closed(&self, file: &mut TraceFile) -> io::Result<bool> {
-        loop {
-            let mut buffer = self.buffer.lock();
-            self.work.wait_while(&mut buffer, |buffer| buffer.bytes == 0 && !buffer.closed);
-            self.work.wait_while_for(
-                &mut buffer,
-                |buffer| !buffer.closed && !self.is_pressing(buffer.bytes),
-                GATHER,
-            );
-            buffer.confess_losses();
-            let closed = buffer.closed;
-            let taken = mem::replace(&mut *buffer, Buffer { closed, ..Buffer::default() });
-            drop(buffer);
-            for block in taken.full_blocks.iter().chain([&taken.block]).filter(|block| !block.is_empty()) {
-                if !file.append(block)? {
-                    return Ok(false);
-                }
-            }
-            if closed {
-                return Ok(true);
-            }
-        }
-    }
-}
-
-impl Buffer {
-    fn push(&mut self, record: &Record, block_bytes: usize) {
-        if self.block.len() >= block_bytes {
-            self.full_blocks.push(mem::take(&mut self.block));
-        }
-        let before = self.block.len();
-        record.encode_onto(&mut self.block);
-        if self.block.len() > MAX_BLOCK_BYTES / 2 {
-            self.block.truncate(before);
-            self.lost += 1;
-        }
-        self.bytes += self.block.len() - before;
-    }
-
-    fn confess_losses(&mut self) {
-        if self.lost > 0 {
-            Record::Lost { records: mem::take(&mut self.lost) }.encode_onto(&mut self.block);
-        }
+        self.spool.close();
     }
 }

@@ -2,6 +2,7 @@
 
 mod history;
 mod recording;
+mod rerun;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -12,6 +13,7 @@ use paceline::config::Config;
 use paceline::quota::Quota;
 use paceline::trace::internals::Setup;
 pub use recording::Recording;
+use rerun::Rerun;
 use serde_json::json;
 
 use crate::driver::{self, Finale, LONGEST, Stage, Take};
@@ -109,7 +111,7 @@ impl Recording {
                 actions: self.releases.clone(),
                 grants_unknown_quotas: true,
             };
-            let finale = driver::drive(&stage, self.world(take.clone()), &mut |run| on_run(side, run))?;
+            let finale = driver::drive(&stage, Rerun::new(self, take.clone()), &mut |run| on_run(side, run))?;
             let unlimited = self.quotas.iter().filter(|quota| !config.quotas.contains_key(quota.as_str()));
             warnings.extend(unlimited.take(10).map(|quota| {
                 format!("{letter} has no quota \"{}\", so nothing limits those calls", shortened(quota, 60))

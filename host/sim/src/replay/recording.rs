@@ -1,6 +1,5 @@
 //! A trace, read into events and the history of each key.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -12,8 +11,8 @@ use paceline::quota::Quota;
 use paceline::trace::internals::{ReadError, Record, Setup, Stop, read};
 use smol_str::SmolStr;
 
-use super::history::{History, Place};
-use crate::driver::{Action, LONGEST, News, Script, Take, World};
+use super::history::History;
+use crate::driver::{Action, LONGEST, News, Script, Take};
 use crate::scenario::file_name;
 use crate::tally::{Spread, is_news};
 use crate::view::words::{counted, number, rough};
@@ -36,19 +35,19 @@ pub struct Recording {
     pub(super) releases: Vec<(Duration, Action)>,
     pub(super) quotas: BTreeSet<SmolStr>,
     pub(super) warnings: Vec<String>,
-    keys: HashMap<SmolStr, Key>,
+    pub(super) keys: HashMap<SmolStr, Key>,
     /// For a key that never ran.
-    typical_run: Duration,
+    pub(super) typical_run: Duration,
 }
 
 #[derive(Default)]
-struct Key {
-    history: History,
+pub(super) struct Key {
+    pub history: History,
     news: Vec<Duration>,
     /// Of the run in progress: when each was asked, what for, and how long it waited in place.
     takes: Vec<(Duration, Vec<Quota>, Option<Duration>)>,
     /// The takes of its latest run, if that was deferred.
-    refused: Vec<Take>,
+    pub refused: Vec<Take>,
 }
 
 #[derive(Default)]
@@ -98,12 +97,6 @@ impl Recording {
 
     pub(super) fn key_count(&self) -> u64 {
         self.keys.len() as u64
-    }
-
-    pub(super) fn world(&self, take: Option<Take>) -> Rerun<'_> {
-        let mut rerun = Rerun { recording: self, take, next: 0, places: HashMap::default() };
-        rerun.skip_echoes();
-        rerun
     }
 }
 
@@ -242,50 +235,5 @@ impl Reader {
             format!("the recorded policies changed {count}, first at {first}; a replay keeps one policy file throughout")
         });
         [ending, lost, swaps].into_iter().flatten().collect()
-    }
-}
-
-/// One pass over a recording.
-pub struct Rerun<'a> {
-    recording: &'a Recording,
-    /// For the runs that were recorded without any.
-    take: Option<Take>,
-    next: usize,
-    places: HashMap<&'a str, Place>,
-}
-
-impl Rerun<'_> {
-    fn skip_echoes(&mut self) {
-        self.next += self.recording.events[self.next..].iter().take_while(|(.., is_echo)| *is_echo).count();
-    }
-}
-
-impl<'a> World<'a> for Rerun<'a> {
-    fn next_event_at(&self) -> Option<Duration> {
-        self.recording.events.get(self.next).map(|(at, ..)| *at)
-    }
-
-    fn next_event(&mut self) -> (SmolStr, &'a News) {
-        let (_, key, news, _) = &self.recording.events[self.next];
-        self.next += 1;
-        self.skip_echoes();
-        (key.clone(), news)
-    }
-
-    fn script(&mut self, key: &str, start: Duration) -> Cow<'a, Script> {
-        let (name, key) = self.recording.keys.get_key_value(key).expect("only recorded keys run");
-        let place = self.places.entry(name).or_default();
-        let mut script = match key.history.script(place, start) {
-            Some(script) => Cow::Borrowed(script),
-            None => {
-                let takes =
-                    key.refused.iter().map(|take| take.after).fold(self.recording.typical_run, Duration::max);
-                Cow::Owned(Script { calls: key.refused.clone(), ..Script::succeeding_in(takes) })
-            }
-        };
-        if let Some(take) = self.take.as_ref().filter(|_| script.calls.is_empty()) {
-            script.to_mut().calls.push(take.clone());
-        }
-        script
     }
 }

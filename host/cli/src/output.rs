@@ -1,12 +1,9 @@
-//! What `simulate` and `replay` share: runs on standard output, a progress bar, and the page.
+//! What `simulate` and `replay` show as they go: runs on standard output, or a progress bar.
 
-use std::fs;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::ops::ControlFlow;
-use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use paceline_sim::Run;
 use paceline_sim::internals::write_run;
@@ -74,27 +71,4 @@ fn new_bar() -> ProgressBar {
     let style =
         ProgressStyle::with_template("{bar:40} {percent:>3}%  {msg}, {eta} left").expect("a valid template");
     ProgressBar::new(BAR_STEPS).with_style(style).with_finish(ProgressFinish::AndClear)
-}
-
-/// Where `--html` goes. Checked before the work, so that a slip costs neither the wait nor an input.
-pub struct Page(PathBuf);
-
-impl Page {
-    pub fn new<'a>(path: PathBuf, inputs: impl IntoIterator<Item = &'a PathBuf>) -> anyhow::Result<Self> {
-        let shown = path.display();
-        if let Ok(target) = path.canonicalize()
-            && inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target))
-        {
-            bail!("--html {shown} would overwrite an input");
-        }
-        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        if !folder.is_dir() {
-            bail!("cannot write {shown}: there is no folder {}", folder.display());
-        }
-        Ok(Self(path))
-    }
-
-    pub fn write(&self, html: &str) -> anyhow::Result<()> {
-        fs::write(&self.0, html).with_context(|| format!("cannot write {}", self.0.display()))
-    }
 }

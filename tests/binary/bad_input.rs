@@ -30,7 +30,7 @@ fn a_bad_policy_file_names_the_place_and_the_cause_and_nothing_runs() {
 fn a_bad_option_names_itself() {
     let site = Site::new("");
     site.write("p.toml", "[quota.api]");
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 13] = [
         ("--stdin --config gone.toml", &["gone.toml", "No such file"]),
         ("--stdin --config files", &["files", "directory"]),
         ("--dir gone", &["--dir gone", "No such file"]),
@@ -39,6 +39,9 @@ fn a_bad_option_names_itself() {
         ("--stdin --dir files", &["cannot be used with"]),
         ("--stdin --config p.toml --take apy", &["[quota.apy]", "api"]),
         ("--stdin --state gone/state", &["gone/state"]),
+        ("--stdin --record gone/trace", &["cannot record to gone/trace"]),
+        ("--stdin --record gone/", &["cannot record to gone/"]),
+        ("--stdin --record p.toml", &["is not a trace"]),
         ("--stdin --config p.toml --state ./p.toml", &["same file"]),
         ("--stdin --config p.toml --record p.toml", &["same file"]),
     ];
@@ -55,7 +58,12 @@ fn a_command_that_cannot_start_says_why() {
     let site = Site::new("");
     site.write("plain", "#!/bin/sh\n");
     site.write("windows", "#!/bin/sh\r\n");
-    site.make_executable("windows");
+    site.write("bare", "echo hello\n");
+    site.write("orphan", "#! /no/such/shell -e\n");
+    site.write("foreign", [0; 64]);
+    for name in ["windows", "bare", "orphan", "foreign"] {
+        site.make_executable(name);
+    }
     let cases = [
         ("no-such-reconciler", "not on the PATH"),
         ("./gone", "No such file"),
@@ -63,6 +71,9 @@ fn a_command_that_cannot_start_says_why() {
         ("windows", "try ./windows"),
         ("echo hello", "sh -c"),
         ("./windows", "CRLF"),
+        ("./bare", "#!/bin/sh"),
+        ("./orphan", "/no/such/shell"),
+        ("./foreign", "built for this machine"),
     ];
     for (program, cause) in cases {
         assert_refused(
@@ -73,11 +84,28 @@ fn a_command_that_cannot_start_says_why() {
 }
 
 #[test]
-fn a_bad_policy_file_leaves_the_last_trace_in_its_place() {
+fn a_start_that_is_refused_leaves_the_traces_and_the_state_as_they_were() {
     let site = Site::new("");
-    assert_eq!(site.finish("--stdin --once --record trace", "a").0, 0);
-    let recorded = std::fs::read(site.path("trace")).unwrap();
-    site.write("p.toml", "workers = 0");
-    assert_refused(site.finish("--stdin --once --record trace --config p.toml", "a"), &["p.toml:1:11"]);
-    assert_eq!(std::fs::read(site.path("trace")).unwrap(), recorded);
+    site.write("p.toml", "[quota.api]\nsettings = { overall = { every = '1h', burst = 5 } }");
+    for key in ["a", "b"] {
+        assert_eq!(site.finish("--stdin --once --record t --state s --config p.toml --take api", key).0, 0);
+    }
+    let files = || ["t", "t.previous", "s"].map(|name| std::fs::read(site.path(name)).unwrap());
+    let before = files();
+
+    site.write("bad.toml", "workers = 0");
+    site.write("windows", "#!/bin/sh\r\n");
+    site.make_executable("windows");
+    let cases = [
+        ("--stdin --state s --config p.toml --take typo -- true", "[quota.typo]"),
+        ("--stdin --state s --take api -- true", "[quota.api]"),
+        ("--stdin --state s --config bad.toml -- true", "bad.toml:1:11"),
+        ("--stdin --state gone/s -- true", "gone/s"),
+        ("--kube pods --kubeconfig gone --state s -- true", "kubeconfig"),
+        ("--stdin --state s -- ./windows", "CRLF"),
+    ];
+    for (arguments, cause) in cases {
+        assert_refused(finish(&mut site.bare(&format!("--once --record t {arguments}")), "c"), &[cause]);
+        assert!(files() == before, "{arguments}");
+    }
 }

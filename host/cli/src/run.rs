@@ -21,7 +21,6 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::ArgGroup;
-use paceline::config::Config;
 use paceline::trace::Recorder;
 use paceline::{Builder, Controller};
 
@@ -97,7 +96,7 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let folder = args.dir.as_deref().map(|path| Folder::open(path, own_files)).transpose()?;
     let lifetime = Lifetime::start(args.once)?;
 
-    let mut builder = Controller::builder(&args.name);
+    let mut builder = Controller::builder(&args.name).needs_quotas(args.take.clone());
     let action = match args.command.split_first() {
         Some((program, arguments)) => Action::Command(Command::new(program, arguments, lifetime.clone())?),
         None => {
@@ -111,10 +110,6 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(path) = &args.state {
         builder = builder.state_file(path);
     }
-    // A new trace displaces the last, which a typo in the policy file must not cost. Holding the config
-    // keeps its policies compiled. A pipe cannot be read twice.
-    let checked = args.config.as_ref().filter(|file| args.record.is_some() && file.is_file());
-    let _compiled = tokio::task::block_in_place(|| checked.map(Config::load)).transpose()?;
     if let Some(path) = &args.record {
         builder = builder.recorder(Recorder::create(path)?);
     }
@@ -141,7 +136,6 @@ async fn run_local(folder: Option<Folder>, setup: Setup) -> anyhow::Result<ExitC
         () = lifetime.shutdown() => return Ok(ExitCode::SUCCESS),
     };
     let handle = controller.handle();
-    reconciler.check(&handle)?;
 
     let keep_watching = !lifetime.is_once();
     let source = on_own_thread(move || match folder {

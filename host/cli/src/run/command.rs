@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::group::Group;
 use super::lifetime::Lifetime;
-use super::program::{advice, find};
+use super::program;
 use super::reconciler::cause_name;
 use super::report::conclude;
 
@@ -22,9 +22,9 @@ pub struct Command {
 }
 
 impl Command {
-    /// Refuses a program that is not there, without waiting for the first event.
+    /// Refuses a program that cannot be started, without waiting for the first event.
     pub fn new(program: &OsStr, arguments: &[OsString], lifetime: Lifetime) -> anyhow::Result<Self> {
-        if let Err(problem) = find(Path::new(program)) {
+        if let Err(problem) = program::check(Path::new(program)) {
             anyhow::bail!("cannot start {}: {problem}", program.display());
         }
         let has_started = AtomicBool::new(false);
@@ -58,8 +58,12 @@ impl Command {
         let group = Group::start(&mut command);
         self.has_started.fetch_or(group.is_ok(), Ordering::Relaxed);
         group.map_err(|error| {
-            let advice = advice(&error);
-            let problem = format!("cannot start {}: {error}{}", self.program.display(), advice.unwrap_or(""));
+            let advice = program::advice(&error).map(|advice| format!("; {advice}"));
+            let problem = format!(
+                "cannot start {}: {error}{}",
+                self.program.display(),
+                advice.as_deref().unwrap_or("")
+            );
             // One that has worked before is probably being replaced, and is tried again.
             if advice.is_some() && !self.has_started.load(Ordering::Relaxed) {
                 self.lifetime.fail(anyhow::Error::msg(problem.clone()));

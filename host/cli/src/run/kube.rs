@@ -64,7 +64,6 @@ pub(super) async fn run(args: Args, setup: Setup) -> anyhow::Result<ExitCode> {
     }
     let controller = builder.wait_for_sync().build().await?;
     let handle = controller.handle();
-    reconciler.check(&handle)?;
 
     let feed = async {
         if lifetime.is_once() {

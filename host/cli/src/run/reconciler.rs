@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use paceline::quota::Quota;
-use paceline::{Cause, Done, Failure, Handle, Run};
+use paceline::{Cause, Done, Failure, Run};
 
 use super::command::Command;
 use super::http::Http;
@@ -24,17 +24,6 @@ impl Reconciler {
         quotas.sort();
         quotas.dedup();
         Self { action: Arc::new(action), quotas: quotas.into() }
-    }
-
-    /// Refuses a `--take` that names no quota of the controller's policy file.
-    pub fn check(&self, handle: &Handle) -> anyhow::Result<()> {
-        let config = handle.config();
-        let Some(name) = self.quotas.iter().find(|name| !config.quotas.contains_key(*name)) else {
-            return Ok(());
-        };
-        let names = config.quotas.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-        let known = if names.is_empty() { "none" } else { &names };
-        anyhow::bail!("--take {name}: the policy file has no [quota.{name}]; its quotas are: {known}")
     }
 
     /// One run. A command gets `input` on its standard input.

@@ -66,12 +66,26 @@ impl Config {
             let path = ["shadow", "quota", name];
             check(&path, links(policies.len()))?;
             if !self.quotas.contains_key(name) {
-                let names = self.quotas.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
-                let known = if names.is_empty() { "none" } else { &names };
+                let known = self.quota_names();
                 check(&path, Err(format!("there is no such quota to shadow; the quotas are: {known}")))?;
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn check_defines_quota(&self, name: &str) -> Result<(), ConfigError> {
+        if self.quotas.contains_key(name) {
+            return Ok(());
+        }
+        let known = self.quota_names();
+        Err(ConfigError::new(format!(
+            "the policy file has no [quota.{name}] to take from; its quotas are: {known}"
+        )))
+    }
+
+    fn quota_names(&self) -> String {
+        let names: Vec<_> = self.quotas.keys().map(String::as_str).collect();
+        if names.is_empty() { "none".into() } else { names.join(", ") }
     }
 }
 

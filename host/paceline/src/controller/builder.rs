@@ -29,6 +29,7 @@ pub struct Builder {
     waits_for_sync: bool,
     grouping: Option<Grouping>,
     quotas: Option<Quotas>,
+    needed_quotas: Vec<String>,
     pool: Option<Pool>,
     recorder: Option<Recorder>,
 }
@@ -64,6 +65,7 @@ impl Builder {
             waits_for_sync: false,
             grouping: None,
             quotas: None,
+            needed_quotas: Vec::new(),
             pool: None,
             recorder: None,
         }
@@ -118,6 +120,13 @@ impl Builder {
         Self { quotas: Some(quotas), ..self }
     }
 
+    /// Fails the build, before any file is written, unless its policies define these quotas.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn needs_quotas(self, names: Vec<String>) -> Self {
+        Self { needed_quotas: names, ..self }
+    }
+
     /// Gives `pool` the `balance` policy and the health settings of this controller, and each change to them.
     pub fn pool(self, pool: Pool) -> Self {
         Self { pool: Some(pool), ..self }
@@ -145,6 +154,7 @@ impl Builder {
         };
         // Declared after the watcher, so that a failed build frees the watcher's thread before it is joined.
         let filler = Filler(target);
+        self.needed_quotas.iter().try_for_each(|name| config.check_defines_quota(name))?;
 
         let state_file = self.state_file.map(|path| StateFile::new(path, self.save_gap));
         let state = match (self.state, &state_file) {

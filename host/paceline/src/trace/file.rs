@@ -1,7 +1,7 @@
 //! The trace file, as the recorder's thread writes it.
 
 use std::fs::{self, File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::format::{FRAME_BYTES, HEADER_BYTES, LENGTH_OFFSET, MAGIC, Record, Stop, VERSION};
@@ -38,17 +38,31 @@ pub(super) struct TraceFile {
 }
 
 impl TraceFile {
-    pub(super) fn create(path: &Path, max_bytes: u64) -> Result<Self, RecordError> {
-        let failed = |source| RecordError::Io { path: path.into(), source };
-        if !make_room(path).map_err(failed)? {
-            return Err(RecordError::Occupied { path: path.into() });
+    /// Whether [`create`](Self::create) would work now. It changes nothing.
+    pub(super) fn check(path: &Path) -> Result<(), RecordError> {
+        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        let writable = match occupant(path) {
+            Ok(Occupant::Other) => return Err(RecordError::Occupied { path: path.into() }),
+            Ok(Occupant::EmptyFile) => OpenOptions::new().write(true).open(path),
+            Ok(Occupant::Nothing | Occupant::Trace) => tempfile::tempfile_in(folder),
+            Err(error) => Err(error),
+        };
+        writable.map(drop).map_err(|source| RecordError::Io { path: path.into(), source })
+    }
+
+    /// Moves an earlier trace aside: after a crash it is the one that matters.
+    pub(super) fn create(path: &Path, max_bytes: u64) -> io::Result<Self> {
+        match occupant(path)? {
+            Occupant::Nothing | Occupant::EmptyFile => {}
+            Occupant::Trace => fs::rename(path, path.with_added_extension("previous"))?,
+            Occupant::Other => return Err(ErrorKind::AlreadyExists.into()),
         }
         let mut options = OpenOptions::new();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let mut file = options.write(true).create(true).truncate(true).open(path).map_err(failed)?;
+        let mut file = options.write(true).create(true).truncate(true).open(path)?;
         let header = [&MAGIC[..], &VERSION.to_le_bytes(), &HEADER_BYTES.to_le_bytes()].concat();
-        file.write_all(&header).map_err(failed)?;
+        file.write_all(&header)?;
         Ok(Self { file, length: HEADER_BYTES, max_bytes })
     }
 
@@ -73,19 +87,25 @@ impl TraceFile {
     }
 }
 
-/// Moves an earlier trace aside: after a crash it is the one that matters. False if something else is there.
-fn make_room(path: &Path) -> io::Result<bool> {
+/// What is at a trace's path.
+enum Occupant {
+    Nothing,
+    EmptyFile,
+    Trace,
+    Other,
+}
+
+fn occupant(path: &Path) -> io::Result<Occupant> {
+    let names_a_folder = path.to_string_lossy().ends_with(std::path::is_separator);
     match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
-        Err(error) => return Err(error),
-        Ok(found) if !found.is_file() => return Ok(false),
-        Ok(found) if found.len() == 0 => return Ok(true),
-        Ok(_) => {}
+        Err(error) if error.kind() == ErrorKind::NotFound && !names_a_folder => Ok(Occupant::Nothing),
+        Err(error) => Err(error),
+        Ok(found) if !found.is_file() => Ok(Occupant::Other),
+        Ok(found) if found.len() == 0 => Ok(Occupant::EmptyFile),
+        Ok(_) => {
+            let mut start = Vec::new();
+            File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
+            Ok(if start == MAGIC { Occupant::Trace } else { Occupant::Other })
+        }
     }
-    let mut start = Vec::new();
-    File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut start)?;
-    if start != MAGIC {
-        return Ok(false);
-    }
-    fs::rename(path, path.with_added_extension("previous")).map(|()| true)
 }

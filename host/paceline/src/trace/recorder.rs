@@ -54,11 +54,12 @@ impl RecorderBuilder {
         self
     }
 
-    /// Creates the file. A trace that is there already gets `.previous` added to its name.
+    /// Checks that the file can be written. It is made once a controller has been built with the recorder,
+    /// and only then does a trace that is there already get `.previous` added to its name.
     pub fn create(self) -> Result<Recorder, RecordError> {
-        let file = TraceFile::create(&self.path, self.max_bytes)?;
+        TraceFile::check(&self.path)?;
         let recorder = self.without_writer();
-        recorder.start_writer(file).map_err(|source| RecordError::Io { path: self.path, source })?;
+        recorder.start_writer().map_err(|source| RecordError::Io { path: self.path, source })?;
         Ok(recorder)
     }
 
@@ -69,7 +70,7 @@ impl RecorderBuilder {
 }
 
 impl Recorder {
-    /// Starts a trace at `path` with the default options.
+    /// As [`RecorderBuilder::create`], for a trace at `path` with the default options.
     pub fn create(path: impl Into<PathBuf>) -> Result<Self, RecordError> {
         Self::builder(path).create()
     }
@@ -138,9 +139,9 @@ impl Recorder {
         self.0.spool.append(record);
     }
 
-    pub(super) fn start_writer(&self, file: TraceFile) -> io::Result<()> {
+    pub(super) fn start_writer(&self) -> io::Result<()> {
         let spool = Arc::clone(&self.0.spool);
-        thread::Builder::new().name("paceline-trace".into()).spawn(move || spool.write(file)).map(drop)
+        thread::Builder::new().name("paceline-trace".into()).spawn(move || spool.write()).map(drop)
     }
 
     fn since_begin(&self, now: Instant) -> Duration {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{io, mem};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::file::TraceFile;
 use super::format::{MAX_BLOCK_BYTES, Record};
@@ -14,6 +14,7 @@ const GATHER: Duration = Duration::from_millis(100);
 
 pub(super) struct Spool {
     pub path: PathBuf,
+    max_bytes: u64,
     buffer_bytes: usize,
     /// Small enough that the last block to fit leaves the file nearly full.
     block_bytes: usize,
@@ -38,7 +39,7 @@ impl Spool {
     pub fn new(path: PathBuf, max_bytes: u64, buffer_bytes: usize) -> Self {
         let block_bytes = (max_bytes / 16).min(64 * 1024) as usize;
         let (buffer, work, finished) = Default::default();
-        Self { path, buffer_bytes, block_bytes, buffer, work, finished }
+        Self { path, max_bytes, buffer_bytes, block_bytes, buffer, work, finished }
     }
 
     pub fn append(&self, record: &Record) {
@@ -79,9 +80,9 @@ impl Spool {
     }
 
     /// The whole work of the thread.
-    pub fn write(&self, mut file: TraceFile) {
+    pub fn write(&self) {
         let path = self.path.display();
-        match self.write_until_closed(&mut file) {
+        match self.write_until_closed() {
             Ok(true) => {}
             Ok(false) => {
                 tracing::warn!(%path, "the trace has reached its size limit, so recording has stopped")
@@ -92,11 +93,21 @@ impl Spool {
         self.finished.notify_all();
     }
 
+    fn wait_for_work(&self) -> MutexGuard<'_, Buffer> {
+        let mut buffer = self.buffer.lock();
+        self.work.wait_while(&mut buffer, |buffer| buffer.bytes == 0 && !buffer.closed);
+        buffer
+    }
+
     /// False if the file filled first.
-    fn write_until_closed(&self, file: &mut TraceFile) -> io::Result<bool> {
+    fn write_until_closed(&self) -> io::Result<bool> {
+        // A controller that fails to start makes no record, and must not displace the last trace.
+        if self.wait_for_work().bytes == 0 {
+            return Ok(true);
+        }
+        let mut file = TraceFile::create(&self.path, self.max_bytes)?;
         loop {
-            let mut buffer = self.buffer.lock();
-            self.work.wait_while(&mut buffer, |buffer| buffer.bytes == 0 && !buffer.closed);
+            let mut buffer = self.wait_for_work();
             self.work.wait_while_for(
                 &mut buffer,
                 |buffer| !buffer.closed && !self.is_pressing(buffer.bytes),

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use super::file::TraceFile;
 use super::format::{Call, HEADER_BYTES, Record, Setup, Stop};
 use super::reader::{ReadError, read};
 use super::{RecordError, Recorder};
@@ -116,7 +115,7 @@ fn a_trace_that_is_still_growing_is_read_as_far_as_it_is_whole() {
     recorder.append(&synced(1));
     let written = (0..6000).any(|_| {
         std::thread::sleep(Duration::from_millis(20));
-        !records(&path).unwrap().is_empty()
+        records(&path).is_ok_and(|records| !records.is_empty())
     });
     assert!(written, "the record never reached the file");
     let half_a_block = [fs::read(&path).unwrap(), vec![200, 0, 0, 0, 1, 2]].concat();
@@ -180,7 +179,7 @@ fn a_stalled_disk_costs_records_and_the_trace_counts_them() {
     let (_folder, path) = scratch();
     let recorder = Recorder::builder(&path).buffer_bytes(30).without_writer();
     (0..100).for_each(|n| recorder.append(&synced(n)));
-    recorder.start_writer(TraceFile::create(&path, 4096).unwrap()).unwrap();
+    recorder.start_writer().unwrap();
     recorder.flush();
     let found = records(&path).unwrap();
     assert_eq!(found[9..11], [shown(&synced(9)), shown(&Record::Lost { records: 90 })]);

@@ -22,6 +22,8 @@ fn the_exit_status_and_the_last_line_decide_the_outcome() {
         (r#"echo '{"outcome":"succeeded"}'; exit 4"#, 1, 2, "exit 4"),
         (r#"echo '{"outcome":"throtled"}'"#, 1, 2, "`throttled`"),
         (r#"echo '{"outcome":"throttled","hint":30}'"#, 1, 2, "needs a unit"),
+        (r#"echo '{"outcome":"waiting","hint":"30s",}'"#, 1, 2, "not JSON: trailing comma"),
+        (r#"printf '{"outcome":"failed","error":"%070000d"}' 0"#, 1, 2, "longer than 64 KiB"),
     ];
     std::thread::scope(|scope| {
         for (script, code, runs, logged) in cases {

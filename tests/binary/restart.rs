@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use paceline::State;
-use paceline_test_support::wait_until;
+use paceline_test_support::{Process, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::site::{Site, backoff, gaps};
@@ -60,6 +60,35 @@ fn sigterm_lets_the_run_finish_and_its_timer_fires_after_the_restart() {
     let runs = site.wait_for_runs("a", 2);
     assert_eq!(runs[1].failures, 1);
     assert!(gaps(&runs)[0] >= Duration::from_secs(3));
+}
+
+#[test]
+fn sighup_stops_as_sigterm_does_though_the_log_can_no_longer_be_written() {
+    let site = Site::new("until [ -e go ] || [ ! -e files ]; do sleep 0.05; done; exit 1");
+    site.write("files/a", "");
+    site.write("p.toml", backoff("base = '1h', max = '1h'"));
+    let launcher = ["sh", "-c", r#"exec env --default-signal=HUP "$@" 2>/dev/full"#, "sh"];
+    let mut process = Process::start(&mut site.command_under(&launcher, RUN));
+    site.wait_for_runs("a", 1);
+    kill_process(Pid::from_raw(process.id() as i32).unwrap(), Signal::HUP).unwrap();
+    site.write("go", "");
+    assert_eq!(process.wait().code(), Some(0));
+
+    site.write("p.toml", backoff("base = '1ms', max = '1ms'"));
+    let _process = site.start(RUN);
+    assert_eq!(site.wait_for_runs("a", 2)[1].failures, 1);
+}
+
+#[test]
+fn under_nohup_sighup_stops_nothing() {
+    let site = Site::new("");
+    site.write("files/a", "");
+    let process = Process::start(&mut site.command_under(&["nohup"], "--dir files"));
+    site.wait_for_runs("a", 1);
+    kill_process(Pid::from_raw(process.id() as i32).unwrap(), Signal::HUP).unwrap();
+    site.put("files/b", "");
+    site.wait_for_runs("b", 1);
+    assert!(!process.log().contains("stopping"));
 }
 
 #[test]

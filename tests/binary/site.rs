@@ -76,6 +76,14 @@ impl Site {
         command
     }
 
+    /// As [`Site::command`], started by the program and options in `launcher`.
+    pub fn command_under(&self, launcher: &[&str], arguments: &str) -> Command {
+        let mut command = Command::new(launcher[0]);
+        command.current_dir(self.folder.path()).env_remove("RUST_LOG").args(&launcher[1..]);
+        command.arg(PACELINE).args(self.command(arguments).get_args());
+        command
+    }
+
     pub fn start(&self, arguments: &str) -> Process {
         Process::start(&mut self.command(arguments))
     }

@@ -54,6 +54,8 @@ fn main() -> ExitCode {
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
+        // It would report a failed write to standard error there, and panic once the terminal has closed.
+        .log_internal_errors(false)
         .init();
     // An error only means that one is installed already.
     #[allow(deprecated, reason = "ring is the provider that kube builds with by default")]

@@ -31,10 +31,12 @@ pub struct Lifetime {
 }
 
 impl Lifetime {
-    /// Takes over SIGTERM and SIGINT.
+    /// Takes over SIGTERM and SIGINT, and SIGHUP if that would end the process.
     pub fn start(once: bool) -> anyhow::Result<Self> {
         let mut terminate = signal(SignalKind::terminate()).context("cannot listen for SIGTERM")?;
         let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
+        let hangup = is_hangup_fatal().then(|| signal(SignalKind::hangup()));
+        let mut hangup = hangup.transpose().context("cannot listen for SIGHUP")?;
         let (stopping, aborting) = (CancellationToken::new(), CancellationToken::new());
         let lifetime =
             Self { once, stopping: stopping.clone(), aborting: aborting.clone(), fatal: Arc::default() };
@@ -42,6 +44,7 @@ impl Lifetime {
             tokio::select! {
                 _ = terminate.recv() => {}
                 _ = interrupt.recv() => {}
+                Some(()) = async { hangup.as_mut()?.recv().await } => {}
             }
             tracing::info!("stopping once the runs in flight have finished; Ctrl-C kills them");
             stopping.cancel();
@@ -118,4 +121,12 @@ impl Lifetime {
         }
         if gave_up > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS }
     }
+}
+
+/// False under `nohup`, and where there is no `/proc` to say: asking `sigaction` takes unsafe code.
+fn is_hangup_fatal() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let ignored = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    ignored.is_some_and(|ignored| ignored & (1 << (SignalKind::hangup().as_raw_value() - 1)) == 0)
 }

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
 
+use axum::response::Redirect;
 use paceline::config::Config;
 
 use crate::setting::{Registry, User, WAITS_A_DAY, assert_refused};
@@ -22,6 +23,22 @@ fn the_cache_starts_a_controller_while_the_registry_is_away() {
 
     let _accepts_and_never_answers = TcpListener::bind(&registry.address).unwrap();
     assert_eq!(user.run_with(&tag), Ok("client-go"));
+}
+
+#[test]
+fn the_cache_does_not_stand_in_for_a_registry_with_an_untrusted_certificate() {
+    let (mut registry, untrusted, user) = (Registry::open(), Registry::untrusted(), User::new());
+    let tag = registry.reference("backoff:1");
+    user.push("client-go", &tag).unwrap();
+    assert_eq!(user.run_with(&tag), Ok("client-go"));
+    registry.stop();
+
+    // Loopback is spoken to in plain HTTP, so only a redirect leads to a certificate.
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind(&registry.address)).unwrap();
+    let redirect = Redirect::temporary(&format!("https://{}/v2/", untrusted.address));
+    runtime.spawn(async { axum::serve(listener, axum::Router::new().fallback(redirect)).await });
+    assert_refused(user.run_with(&tag), "certificate is not trusted");
 }
 
 #[test]

@@ -28,6 +28,13 @@ fn a_push_has_the_wasm_artifact_layout() {
 }
 
 #[test]
+fn the_same_file_gets_the_same_digest_each_time() {
+    let registry = Registry::open();
+    let push = || User::new().push("exponential", &registry.reference("backoff:1")).unwrap();
+    assert_eq!(push(), push());
+}
+
+#[test]
 fn a_tag_moves_and_a_digest_does_not() {
     let (registry, user) = (Registry::open(), User::new());
     let tag = registry.reference("backoff:stable");

@@ -29,10 +29,21 @@ impl Registry {
         Self::with("auth: { htpasswd: { realm: test, path: htpasswd } }")
     }
 
-    fn with(auth: &str) -> Self {
+    /// It speaks HTTPS, with a certificate that it signed itself.
+    pub fn untrusted() -> Self {
+        let keys = tempfile::tempdir().unwrap();
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert";
+        let made =
+            Command::new(tool("valkey/bin/openssl")).args(request.split(' ')).current_dir(&keys).output();
+        assert!(made.unwrap().status.success());
+        Self::with(&format!("  tls: {{ certificate: '{0}/cert', key: '{0}/key' }}", keys.path().display()))
+    }
+
+    /// `more` continues the configuration, whose last table is `http`.
+    fn with(more: &str) -> Self {
         let (folder, address) = (tempfile::tempdir().unwrap(), format!("127.0.0.1:{}", free_port()));
         let config = format!(
-            "version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: data }} }}\nhttp: {{ addr: '{address}' }}\n{auth}"
+            "version: 0.1\nstorage: {{ filesystem: {{ rootdirectory: data }} }}\nhttp:\n  addr: '{address}'\n{more}"
         );
         fs::write(folder.path().join("config.yml"), config).unwrap();
         fs::write(folder.path().join("htpasswd"), format!("{USER}:{PASSWORD_BCRYPT}\n")).unwrap();
@@ -93,7 +104,10 @@ impl User {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
-        command.current_dir(&self.0).args(arguments).env_remove("RUST_LOG").env("NO_PROXY", "127.0.0.1");
+        command.current_dir(&self.0).args(arguments).env_remove("RUST_LOG");
+        // Nothing listens there, so a request that went by the proxy would fail.
+        let proxy = format!("http://127.0.0.1:{}", free_port());
+        command.env("HTTP_PROXY", &proxy).env("ALL_PROXY", &proxy).env("NO_PROXY", "").env("no_proxy", "");
         command.env("DOCKER_CONFIG", self.0.path()).env("PACELINE_CACHE", self.path("cache"));
         command.env("PATH", format!("{}:{}", self.0.path().display(), std::env::var("PATH").unwrap()));
         command

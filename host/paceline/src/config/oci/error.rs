@@ -1,4 +1,5 @@
 use std::error::Error;
+use std::{io, iter};
 
 use oci_client::errors::{OciDistributionError, OciErrorCode};
 
@@ -14,6 +15,9 @@ pub enum RegistryError {
     /// It did not answer, or not in time, or said that it cannot for now.
     #[error("the registry is away: {0}")]
     Away(String),
+    /// Renew the certificate, or have the system trust its issuer.
+    #[error("the registry's certificate is not trusted: {0}")]
+    Untrusted(String),
     /// Log in, or ask for access.
     #[error("the registry refused access {credentials}; try: docker login {registry}")]
     Denied {
@@ -50,6 +54,7 @@ impl RegistryError {
             Oci::RequestError(request) => match request.status().map(|status| status.as_u16()) {
                 Some(401 | 403) => denied(),
                 Some(404) => Self::NotFound,
+                _ if is_about_certificate(request) => Self::Untrusted(root_cause(request)),
                 _ if request.is_builder() => Self::Unusable(root_cause(request)),
                 _ => Self::Away(root_cause(request)),
             },
@@ -69,5 +74,14 @@ impl RegistryError {
 
 /// The outer layers of an HTTP error say only that there was one.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+    iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
+}
+
+fn is_about_certificate(error: &(dyn Error + 'static)) -> bool {
+    let mut layers = iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        // Its `source` skips the error that it wraps.
+        Some(wrapper) => wrapper.get_ref().map(|inner| inner as &dyn Error),
+        None => error.source(),
+    });
+    layers.any(|error| matches!(error.downcast_ref(), Some(rustls::Error::InvalidCertificate(_))))
 }

@@ -23,7 +23,8 @@ pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, Registry
     }
     let layer = ImageLayer::new(policy.bytes().to_vec(), LAYER_MEDIA_TYPE.into(), None);
     let config = json!({
-        "created": jiff::Timestamp::now(),
+        // Other tools need the field, and a real time would give each push its own digest.
+        "created": jiff::Timestamp::UNIX_EPOCH,
         "architecture": "wasm",
         "os": "wasip2",
         "layerDigests": [policy.digest()],

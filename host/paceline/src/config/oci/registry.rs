@@ -37,6 +37,25 @@ fn is_loopback(registry: &str) -> bool {
     host == "localhost" || host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback())
 }
 
+fn client_config(registry: &str) -> ClientConfig {
+    let config = ClientConfig {
+        protocol: ClientProtocol::Https,
+        connect_timeout: Some(CONNECTING),
+        user_agent: concat!("paceline/", env!("CARGO_PKG_VERSION")),
+        ..ClientConfig::default()
+    };
+    if !is_loopback(registry) {
+        return config;
+    }
+    // The client drops the environment's proxies only for one of its own, so it gets one that no host uses.
+    ClientConfig {
+        protocol: ClientProtocol::Http,
+        http_proxy: Some(format!("http://{registry}")),
+        no_proxy: Some("*,0.0.0.0/0,::/0".into()),
+        ..config
+    }
+}
+
 pub(super) struct Registry {
     pub client: Client,
     pub auth: RegistryAuth,
@@ -52,14 +71,8 @@ impl Registry {
         #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let name = reference.registry();
-        let config = ClientConfig {
-            protocol: if is_loopback(name) { ClientProtocol::Http } else { ClientProtocol::Https },
-            connect_timeout: Some(CONNECTING),
-            user_agent: concat!("paceline/", env!("CARGO_PKG_VERSION")),
-            ..ClientConfig::default()
-        };
-        let client =
-            Client::try_from(config).map_err(|error| RegistryError::of(error, || RegistryError::NotFound))?;
+        let client = Client::try_from(client_config(name))
+            .map_err(|error| RegistryError::of(error, || RegistryError::NotFound))?;
         let (auth, credentials) = match credentials(name) {
             Ok((user, password)) => {
                 (RegistryAuth::Basic(user.clone(), password), format!("to the user {user:?}"))

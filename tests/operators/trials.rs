@@ -147,14 +147,17 @@ fn a_change_to_the_watched_file_is_rolled_back_and_stays_so() {
 }
 
 #[test]
-fn a_second_change_does_not_end_the_watch_on_a_new_policy() {
+fn a_second_change_neither_ends_the_watch_on_a_new_policy_nor_takes_the_blame() {
     let rig = with_rogue("", "");
     rig.write("broken.toml", format!("[backoff]\n{PANICS}"));
     rig.write("more-workers.toml", format!("workers = 8\n[backoff]\n{PANICS}"));
     rig.text("apply broken.toml");
     rig.text("apply more-workers.toml");
     send_many(&rig, "ok", 12);
+    let status = rig.wait_for_status("/automatic_rollbacks", 1);
+    assert_eq!(status["last_rejection"]["source"], "broken.toml");
     rig.wait_for_status("/slots/2/policies/0/name", "exponential");
+    rig.process.wait_for_log("rolling back broken.toml");
 }
 
 #[test]

@@ -92,7 +92,8 @@ impl Shared {
         let _one_at_a_time = self.swaps.one_at_a_time.lock();
         // Another change may have come meanwhile.
         let Some((changes, reason)) = self.failing_newcomer() else { return };
-        let source = self.swaps.log.lock().last_change.source.clone();
+        let step = self.swaps.log.lock().steps.iter().nth_back(changes - 1).cloned();
+        let source = step.expect("each probation belongs to a step").source;
         let name = Printable(&self.name);
         tracing::error!(controller = %name, "rolling back {}: {}", Printable(&source), Printable(&reason));
         let rolled_back = self.roll_back(ChangeKind::AutomaticRollback, changes);

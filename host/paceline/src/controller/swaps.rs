@@ -59,6 +59,7 @@ pub struct Log {
 pub struct Step {
     config_before: Arc<Config>,
     pub source_before: String,
+    pub source: String,
     pub probation: Probation,
 }
 
@@ -154,7 +155,7 @@ impl Shared {
         }
         let probation = Probation::new(self.services.clock.now(), &old, &new, slots);
         let source_before = log.last_change.source.clone();
-        log.steps.push_back(Step { config_before: old, source_before, probation });
+        log.steps.push_back(Step { config_before: old, source_before, source: source.into(), probation });
         log.record(kind, source);
         tracing::info!(controller = %Printable(&self.name), "applied {}", Printable(source));
         Ok(())

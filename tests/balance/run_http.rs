@@ -79,13 +79,13 @@ fn many_keys(count: usize) -> String {
 }
 
 #[test]
-fn a_run_posts_its_key_cause_and_failures() {
+fn a_run_posts_its_key_cause_why_and_failures() {
     let backend =
         Backend::start(|_, failures| if failures == 0 { StatusCode::BAD_GATEWAY } else { StatusCode::OK });
     assert_eq!(run_once("", &[backend.url()], "shop/\"é\"\n").0, 0);
     let bodies: Vec<_> = backend.posts.lock().unwrap().iter().map(|post| post.body.clone()).collect();
-    let body = |cause, failures| json!({ "key": "shop/\"é\"", "cause": cause, "failures": failures });
-    assert_eq!(bodies, [body("changed", 0), body("timer", 1)]);
+    let body = |cause, why, failures| json!({ "key": "shop/\"é\"", "cause": cause, "why": why, "failures": failures });
+    assert_eq!(bodies, [body("changed", "event", 0), body("timer", "retry", 1)]);
 }
 
 #[test]

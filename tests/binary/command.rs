@@ -49,6 +49,18 @@ fn a_throttled_run_waits_out_its_hint_and_the_retry_knows_its_count() {
 }
 
 #[test]
+fn why_tells_a_retry_from_a_requeue() {
+    let site = Site::new(
+        r#"echo "$PACELINE_CAUSE $PACELINE_WHY" >>whys
+        case $PACELINE_WHY in event) exit 1;; retry) echo '{"hint":"10ms"}';; esac"#,
+    );
+    site.write("files/a", "");
+    let _process = site.start("--dir files");
+    wait_until("three runs", || site.read("whys").lines().count() == 3);
+    assert_eq!(site.read("whys"), "listed event\ntimer retry\ntimer timer\n");
+}
+
+#[test]
 fn a_timeout_kills_the_whole_group_before_the_key_runs_again() {
     let site = Site::new(
         r#"for pid in $(cat pids); do grep -qs . "/proc/$pid/cmdline" && echo "$pid" >>survivors; done

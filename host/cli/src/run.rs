@@ -69,7 +69,8 @@ pub struct Args {
 
     #[command(flatten)]
     http: http::Args,
-    /// Started for each run, without a shell, with PACELINE_KEY, PACELINE_CAUSE and PACELINE_FAILURES set
+    /// Started for each run, without a shell, with PACELINE_KEY, PACELINE_CAUSE, PACELINE_WHY and
+    /// PACELINE_FAILURES set
     #[arg(last = true, help_heading = "Reconciler")]
     command: Vec<OsString>,
 }

@@ -52,6 +52,7 @@ impl Command {
             .args(&self.arguments)
             .env("PACELINE_KEY", run.key())
             .env("PACELINE_CAUSE", cause_name(run))
+            .env("PACELINE_WHY", run.why().as_str())
             .env("PACELINE_FAILURES", run.failures().to_string())
             .env_remove("PACELINE_ADMIN_TOKEN")
             .stdin(if has_input { Stdio::piped() } else { Stdio::null() });

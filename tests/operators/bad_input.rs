@@ -88,6 +88,7 @@ fn a_bad_request_is_refused_in_json_that_names_the_cause() {
     }
     rig.try_to("hold * --for 0s").fails(2, "longer than 0");
     rig.try_to("hold * --for 10").fails(2, "unit");
+    rig.try_to("hold * --for 10M").fails(2, "a minute is");
     rig.try_to("release [").fails(2, "is no glob");
     rig.try_to("status --controller other")
         .fails(2, "no controller is called \"other\"; the process has paceline");

@@ -57,7 +57,7 @@ fn sizes_past_their_limits_are_refused_before_any_work() {
     };
     assert_refused(&events("a", "9000000000000000000"), "9", "the limit is 20,000,000");
     assert_refused(&events(&("k".repeat(4095) + "{n}"), "11"), r#""k"#, "the limit is 4,096");
-    assert_refused(r#"reconciler = [{ takes = "900years" }]"#, r#""9"#, "the limit is 36500d");
+    assert_refused(r#"reconciler = [{ takes = "90000d" }]"#, r#""9"#, "the limit is 36500d");
     assert_refused(
         &format!("reconciler = [{}{{ }}]", "{},".repeat(10_000)),
         "{ }",

@@ -11,13 +11,12 @@ pub mod token;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use paceline::admin::internals::{
     ApplyRequest, Base64, HoldRequest, RefusalKind, ReleaseRequest, RollbackRequest,
 };
-use paceline::config::internals::Bundle;
+use paceline::config::internals::{Bundle, Span};
 use paceline::internals::{Event, Printable};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -51,8 +50,8 @@ pub enum Command {
         /// The keys, now and to come. `*` crosses `/`. Quote it for the shell
         glob: String,
         /// How long, such as 10m or 1h30m
-        #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
-        span: Duration,
+        #[arg(long = "for", value_name = "DURATION")]
+        span: Span,
         #[command(flatten)]
         options: Options,
     },
@@ -137,7 +136,7 @@ fn carry_out(command: Command) -> anyhow::Result<()> {
             );
             options.print(options.client()?.get("explain", &[("key", &key)])?, keys::explanations)
         }
-        Command::Hold { glob, span, options } => {
+        Command::Hold { glob, span: Span(span), options } => {
             let request = HoldRequest { glob, seconds: span.as_secs_f64() };
             options.print(options.client()?.post("hold", &request)?, |held| changes::held(held, span))
         }

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
+use paceline::config::internals::Span;
 use paceline_sim::internals::{Contender, Options, Recording};
 
 use crate::output::Output;
@@ -27,8 +27,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// Go on for this long after the recording ends, to see slower policies catch up
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = humantime::parse_duration)]
-    extend: Duration,
+    #[arg(long, value_name = "DURATION", default_value = "0s")]
+    extend: Span,
     /// Take one token of this quota in each run that was recorded with no take (repeatable)
     #[arg(long, value_name = "QUOTA")]
     take: Vec<String>,
@@ -56,7 +56,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let recording = Recording::read(&args.trace, args.partial)?;
     let first = Contender::load(args.config.as_deref())?;
     let second = args.against.map(|path| Contender::load(Some(&path))).transpose()?;
-    let options = Options { seed: args.seed, extend: args.extend, take: args.take };
+    let options = Options { seed: args.seed, extend: args.extend.into(), take: args.take };
 
     let (duration, passes) = (recording.duration(&options), if second.is_some() { 2.0 } else { 1.0 });
     let mut output = Output::new(args.format == Format::Jsonl);

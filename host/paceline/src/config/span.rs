@@ -1,8 +1,12 @@
 use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer};
+
+/// Months and years have no fixed length, and `1M` is mostly a slip for a minute.
+const CALENDAR_UNITS: [&str; 8] = ["M", "month", "months", "y", "yr", "yrs", "year", "years"];
 
 /// A duration as people write it: `250ms`, `5.25s`, `1h30m`, `7d`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -11,6 +15,26 @@ pub struct Span(pub Duration);
 impl From<Span> for Duration {
     fn from(span: Span) -> Self {
         span.0
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let mut units = text.split(|character: char| !character.is_alphabetic());
+        let problem = match humantime::parse_duration(text) {
+            _ if units.any(|unit| CALENDAR_UNITS.contains(&unit)) => {
+                r#"a minute is "1m"; write months and years in days, such as "30d""#.into()
+            }
+            Ok(duration) => return Ok(Self(duration)),
+            // Its own list has months and years.
+            Err(humantime::DurationError::UnknownUnit { .. }) => {
+                "each number needs one of the units ns, us, ms, s, m, h, d and w".into()
+            }
+            Err(error) => error.to_string(),
+        };
+        Err(format!(r#"{text:?} is not a duration such as "250ms", "5s" or "1h30m": {problem}"#))
     }
 }
 
@@ -30,9 +54,7 @@ impl Visitor<'_> for SpanVisitor {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Span, E> {
-        humantime::parse_duration(text).map(Span).map_err(|error| {
-            E::custom(format!(r#"{text:?} is not a duration such as "250ms", "5s" or "1h30m": {error}"#))
-        })
+        text.parse().map_err(E::custom)
     }
 
     fn visit_i64<E: Error>(self, number: i64) -> Result<Span, E> {

@@ -30,6 +30,18 @@ fn jsonl_has_every_run_in_start_order_and_then_a_summary() {
 }
 
 #[test]
+fn json_is_the_summary_alone() {
+    let desk = Desk::new();
+    desk.write(
+        "s.toml",
+        "duration = '1s'\nevents = [{ key = 'a', cause = 'created' }]\nexpect = [{ min_runs = 2 }]",
+    );
+    let [json, jsonl] =
+        ["json", "jsonl"].map(|format| desk.paceline(&format!("simulate s.toml --format {format}")));
+    assert_eq!((json.code, &json.json_lines()[..]), (1, &jsonl.json_lines()[1..]));
+}
+
+#[test]
 fn the_same_seed_gives_the_same_bytes_however_the_file_was_saved() {
     let text = fs::read_to_string(in_repository("tests/scenarios/polling-spreads-out.toml")).unwrap();
     let desk = Desk::new();

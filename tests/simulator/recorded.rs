@@ -34,6 +34,12 @@ fn a_replay_differs_from_its_recording_only_by_the_controllers_lateness() {
     assert_eq!(process.wait().code(), Some(1));
 
     let lines = desk.paceline("replay trace --config a.toml --format jsonl --extend 1h").json_lines();
+    let failures = |side: &str| {
+        let runs = lines.iter().filter(|line| line["side"] == side && line["key"] == "bad");
+        runs.map(|run| run["failures"].as_u64()).collect::<Vec<_>>()
+    };
+    assert_eq!(failures("recorded"), [None; 4]);
+    assert_eq!(failures("config"), [0, 1, 2, 3].map(Some));
     for (key, count) in [("good", 1), ("bad", 4)] {
         let (recorded, replayed) = (runs(&lines, "recorded", key), runs(&lines, "config", key));
         assert_eq!((recorded.len(), replayed.len()), (count, count), "{lines:#?}");

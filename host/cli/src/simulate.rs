@@ -28,6 +28,8 @@ pub struct Args {
 enum Format {
     /// A summary for people
     Text,
+    /// The summary, as one line of JSON
+    Json,
     /// A line of JSON for each run, then a summary
     Jsonl,
 }
@@ -47,7 +49,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     }
     match args.format {
         Format::Text => output.print(|out| write!(out, "{report}"))?,
-        Format::Jsonl => {
+        Format::Json | Format::Jsonl => {
             output.print(|out| report.write_summary(out))?;
             report.warnings().iter().try_for_each(|warning| writeln!(io::stderr(), "warning: {warning}"))?;
             report.unmet().iter().try_for_each(|unmet| writeln!(io::stderr(), "not met: {unmet}"))?;

@@ -14,10 +14,10 @@ pub struct Run {
     pub(crate) start: Duration,
     pub(crate) end: Duration,
     pub(crate) outcome: Outcome,
-    /// A trace does not say.
+    /// A trace has none of these three.
     pub(crate) why: Option<Why>,
     pub(crate) cause: Option<Cause>,
-    pub(crate) failures: u32,
+    pub(crate) failures: Option<u32>,
     pub(crate) endpoint: Option<SmolStr>,
     pub(crate) error: Option<ArcStr>,
 }
@@ -50,7 +50,8 @@ impl Run {
 
     /// The key's unsuccessful runs in a row before it.
     pub fn failures(&self) -> u32 {
-        self.failures
+        // Only a recorded run lacks it, and a scenario has none of those.
+        self.failures.unwrap_or_default()
     }
 
     /// The address that it picked, if the scenario has endpoints.

@@ -53,7 +53,7 @@ impl Flight<'_> {
             outcome: ending.outcome,
             why: Some(self.started.why),
             cause: self.started.cause,
-            failures: self.started.failures,
+            failures: Some(self.started.failures),
             endpoint: self.ticket.as_ref().map(|ticket| ticket.member().address().into()),
             error: ending.error.clone(),
         }

@@ -167,7 +167,7 @@ impl Reader {
             outcome,
             why: None,
             cause: None,
-            failures: 0,
+            failures: None,
             endpoint: None,
             error,
         });

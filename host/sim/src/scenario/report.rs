@@ -64,7 +64,7 @@ impl Report {
         self.view().html()
     }
 
-    /// The last line of `--format jsonl`.
+    /// All of `--format json`, and the last line of `--format jsonl`.
     #[doc(hidden)]
     pub fn write_summary(&self, out: &mut impl io::Write) -> io::Result<()> {
         let mut summary = json::figures(&self.finale.tally);

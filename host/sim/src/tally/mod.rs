@@ -207,7 +207,7 @@ mod tests {
             outcome,
             why: None,
             cause: None,
-            failures: 0,
+            failures: None,
             endpoint: None,
             error: None,
         }

@@ -22,7 +22,7 @@ struct RunLine<'a> {
     endpoint: Option<&'a str>,
     why: Option<Why>,
     cause: Option<Cause>,
-    failures: u32,
+    failures: Option<u32>,
     error: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     side: Option<&'a str>,

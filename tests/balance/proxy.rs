@@ -119,7 +119,7 @@ async fn churn(policy_file: impl Fn(usize) -> String) -> String {
 
     let status = proxy.pool.status();
     println!("{} requests", names.len());
-    assert_eq!((status.changes, status.refused_changes), (1 + 100 + 20, 0));
+    assert_eq!((status.changes, status.rejections), (1 + 100 + 20, 0));
     assert_eq!(status.picks, names.len() as u64, "no request needed a second attempt");
     names
 }

@@ -143,7 +143,7 @@ fn a_failed_update_or_swap_is_reported_as_one_and_changes_nothing() {
     assert!(refused.to_string().contains("decay must be longer than 0s"));
 
     let status = pool.status();
-    assert_eq!((status.changes, status.refused_changes, &*status.policy.origin), (0, 2, "maglev"));
+    assert_eq!((status.changes, status.rejections, &*status.policy.origin), (0, 2, "maglev"));
     assert_eq!(
         (status.members_error, status.settings_error),
         (Some(error.to_string()), Some(refused.to_string()))

@@ -56,7 +56,7 @@ fn only_a_change_needs_to_name_one_of_several_controllers() {
     let handles = ["dns", "certs", "certs"].map(|name| process.start(builder(name, "")));
     handles[0].send(Event::new("zone", Cause::Changed)).unwrap();
     handles.iter().for_each(|handle| handle.send(Event::new("common", Cause::Changed)).unwrap());
-    assert_eq!(names(&terminal.json("status")["controllers"], "name"), ["dns", "certs", "certs#2"]);
+    assert_eq!(names(&terminal.json("status")["controllers"], "controller"), ["dns", "certs", "certs#2"]);
     assert_eq!(names(&terminal.json("top")["controllers"], "controller"), ["dns", "certs", "certs#2"]);
     assert_eq!(names(&terminal.json("explain zone")["controllers"], "controller"), ["dns"]);
     assert_eq!(

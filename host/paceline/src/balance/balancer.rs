@@ -261,7 +261,7 @@ impl Balancer {
             unserved: self.counts.unserved,
             ejections: self.counts.ejections,
             changes: self.counts.changes,
-            refused_changes: self.counts.refused_changes,
+            rejections: self.counts.rejections,
             members_error: self.counts.members_error.clone(),
             settings_error: self.counts.settings_error.clone(),
         };

@@ -36,7 +36,7 @@ pub struct PoolStatus {
     /// Updates and swaps that took effect.
     pub changes: u64,
     /// Updates, swaps and policy files that were refused.
-    pub refused_changes: u64,
+    pub rejections: u64,
     /// Why the last update was refused, if it was.
     pub members_error: Option<String>,
     /// Why the last swap or policy file was refused, if it was.
@@ -120,7 +120,7 @@ pub(super) struct Counts {
     pub unserved: u64,
     pub ejections: u64,
     pub changes: u64,
-    pub refused_changes: u64,
+    pub rejections: u64,
     /// Kept apart, so that a good update does not hide a broken policy file, nor the reverse.
     pub members_error: Option<String>,
     pub settings_error: Option<String>,
@@ -137,7 +137,7 @@ impl Counts {
     pub fn record(&mut self, part: Part, error: Option<String>) {
         match error {
             None => self.changes += 1,
-            Some(_) => self.refused_changes += 1,
+            Some(_) => self.rejections += 1,
         }
         match part {
             Part::Members => self.members_error = error,

@@ -10,7 +10,8 @@ use crate::policy::Slot;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Status {
-    /// The name that it was built with.
+    /// The name that it was built with. In JSON it is `controller`, as in every other answer.
+    #[serde(rename = "controller")]
     pub name: String,
     /// Whether it starts runs.
     pub phase: Phase,

@@ -18,7 +18,7 @@ pub fn write(page: &mut Page, pool: &PoolStatus) {
     series.counter("paceline_pool_unserved", "Picks that gave an error.", pool.unserved);
     series.counter("paceline_pool_ejections", "Ejections of members.", pool.ejections);
     series.counter("paceline_pool_changes", "Updates and swaps that took effect.", pool.changes);
-    series.counter("paceline_pool_rejections", "Updates and swaps that were refused.", pool.refused_changes);
+    series.counter("paceline_pool_rejections", "Updates and swaps that were refused.", pool.rejections);
 
     let seat = Seat { owner: &pool.name, slot: Slot::Balance };
     seat.write(page, "active", slice::from_ref(&pool.policy));

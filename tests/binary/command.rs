@@ -22,6 +22,8 @@ fn the_exit_status_and_the_last_line_decide_the_outcome() {
         (r#"echo '{"outcome":"succeeded"}'; exit 4"#, 1, 2, "exit 4"),
         (r#"echo '{"outcome":"throtled"}'"#, 1, 2, "`throttled`"),
         (r#"echo '{"outcome":"throttled","hint":30}'"#, 1, 2, "needs a unit"),
+        (r#"echo '{"outcome":"waiting","hint":"30s",}'"#, 1, 2, "not JSON: trailing comma"),
+        (r#"printf '{"outcome":"failed","error":"%070000d"}' 0"#, 1, 2, "longer than 64 KiB"),
     ];
     std::thread::scope(|scope| {
         for (script, code, runs, logged) in cases {
@@ -44,6 +46,18 @@ fn a_throttled_run_waits_out_its_hint_and_the_retry_knows_its_count() {
     assert_eq!(site.finish("--stdin --once", "a").0, 0);
     assert_eq!(site.summary(), ["a changed", "a timer"]);
     assert!(gaps(&site.runs())[0] >= Duration::from_secs(1));
+}
+
+#[test]
+fn why_tells_a_retry_from_a_requeue() {
+    let site = Site::new(
+        r#"echo "$PACELINE_CAUSE $PACELINE_WHY" >>whys
+        case $PACELINE_WHY in event) exit 1;; retry) echo '{"hint":"10ms"}';; esac"#,
+    );
+    site.write("files/a", "");
+    let _process = site.start("--dir files");
+    wait_until("three runs", || site.read("whys").lines().count() == 3);
+    assert_eq!(site.read("whys"), "listed event\ntimer retry\ntimer timer\n");
 }
 
 #[test]

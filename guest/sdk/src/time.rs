@@ -177,7 +177,14 @@ impl From<Span> for Duration {
 
 impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration((*self).into()).fmt(out)
+        // humantime would count many days in months, which a setting may not.
+        const DAY: u64 = 86_400_000_000_000;
+        let rest = humantime::format_duration(Self::from_nanos(self.as_nanos() % DAY).into());
+        match self.as_nanos() / DAY {
+            0 => rest.fmt(out),
+            days if rest.get_ref().is_zero() => write!(out, "{days}d"),
+            days => write!(out, "{days}d {rest}"),
+        }
     }
 }
 
@@ -209,6 +216,11 @@ impl de::Visitor<'_> for SpanText {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+        let mut units = text.split(|character: char| !character.is_ascii_alphabetic());
+        if units.any(|unit| unit == "M" || unit.starts_with("month") || unit.starts_with('y')) {
+            let expected = r#"a duration in days at most, such as "30d"; a minute is "1m""#;
+            return Err(E::invalid_value(de::Unexpected::Str(text), &expected));
+        }
         humantime::parse_duration(text)
             .map(Span::from)
             .map_err(|_| E::invalid_value(de::Unexpected::Str(text), &self))

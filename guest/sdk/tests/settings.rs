@@ -39,6 +39,18 @@ fn settings_arrive_typed() {
 }
 
 #[test]
+fn months_and_years_are_neither_read_nor_written() {
+    for step in ["1M", "1h30M", "2 months", "1y"] {
+        let error = testing::backoff::<Sample>(&json!({ "step": step }).to_string()).unwrap_err();
+        assert!(error.contains("`step`") && error.contains(r#"a minute is "1m""#), "{error}");
+    }
+    for step in ["400d", "45d 1h 5ms", "0s"] {
+        let sample: Sample = testing::backoff(&json!({ "step": step }).to_string()).unwrap();
+        assert_eq!(sample.step.to_string(), step);
+    }
+}
+
+#[test]
 fn an_error_names_the_setting_and_what_would_be_valid() {
     let duration = r#"`step`: expected a duration with a unit, in quotes, such as "250ms", "5s" or "1h30m""#;
     let count = "`count`: expected a whole number from 0 to 4294967295";

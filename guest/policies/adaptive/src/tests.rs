@@ -103,7 +103,7 @@ fn calls_that_were_out_together_cut_once_and_a_hint_is_kept() {
 #[test]
 fn extreme_inputs_get_answers() {
     let settings =
-        r#"{"min": 1e-9, "initial": 1e-300, "max": 1e9, "burst": 4294967295, "forget_after": "500y"}"#;
+        r#"{"min": 1e-9, "initial": 1e-300, "max": 1e9, "burst": 4294967295, "forget_after": "182500d"}"#;
     let (policy, mut cx) = (testing::quota::<Adaptive>(settings).unwrap(), Context::fake());
     for second in 0..300 {
         let now = at("0s") + Span::from_secs(second);

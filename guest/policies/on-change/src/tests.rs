@@ -119,6 +119,6 @@ fn repeats_are_absorbed_only_when_they_cannot_change_the_plan() {
 #[test]
 fn the_end_of_time_saturates() {
     let event = Event::new(Instant::MAX, Related).with_failures(1).with_early_runs(u32::MAX);
-    let plan = plan(r#"{ "quiet": "500y" }"#, event.with_last_run(Some(Instant::MAX)));
+    let plan = plan(r#"{ "quiet": "182500d" }"#, event.with_last_run(Some(Instant::MAX)));
     assert_eq!(plan.unwrap().due, Instant::MAX);
 }

@@ -185,7 +185,7 @@ fn a_clock_that_lags_the_fleet_refills_nothing_twice() {
 
 #[test]
 fn the_end_of_time_saturates() {
-    let mut rate = Bench::limit(r#"{ "per_key": { "every": "500y" }, "rest": "500y" }"#);
+    let mut rate = Bench::limit(r#"{ "per_key": { "every": "182500d" }, "rest": "182500d" }"#);
     let late = Start::new(Instant::MAX - span("1s"));
     assert_eq!(rate.admit("a/x", late), Admission::Go);
     assert_eq!(
@@ -203,7 +203,7 @@ fn bad_settings_are_refused_by_name() {
         ),
         (r#"{ "per_key": { "burst": 10 } }"#, "`per_key`: `burst` does nothing without `every`"),
         (
-            r#"{ "per_group": { "every": "300y", "burst": 2 } }"#,
+            r#"{ "per_group": { "every": "109500d", "burst": 2 } }"#,
             "`per_group`: `every` times `burst` must be under 584 years",
         ),
     ] {

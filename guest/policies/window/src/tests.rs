@@ -93,7 +93,7 @@ fn a_lower_count_waits_for_what_was_used_before_it() {
 
 #[test]
 fn extreme_inputs_get_answers() {
-    let (window, mut cx) = window(r#"{"count": 4294967295, "per": "500y", "margin": "500y"}"#);
+    let (window, mut cx) = window(r#"{"count": 4294967295, "per": "182500d", "margin": "182500d"}"#);
     cx.remember_bytes(Scope::All, &[0; 7], Instant::MAX);
     assert_eq!(ask(&window, &mut cx, at("0s"), u32::MAX), Admission::Go);
     window.on_finish(

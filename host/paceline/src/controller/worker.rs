@@ -181,7 +181,8 @@ impl Worker {
             (must_yield || self.shared.is_contended()).then(|| self.shared.services.clock.now());
         if must_yield {
             self.slice = Slice::default();
-            tokio::task::yield_now().await;
+            // A task that yields waits on its own thread, where another's run may block. The timer frees it.
+            let _ = tokio::time::timeout(Slice::LENGTH, tokio::task::yield_now()).await;
         }
         Finished { ending, panicked, timed_out, span, held_up_since }
     }

@@ -3,17 +3,17 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::judge::{Judge, Running};
+use super::judge::Judge;
 use super::ledger::{AccountId, Report};
-use super::line::{Closure, Gate, Ticket, shrink};
+use super::line::{Closure, Gate, Ticket};
+use super::out::Out;
 use super::rules::Rules;
 use super::store::{Lease, Remote};
 use super::{Quota, QuotaStatus};
 use crate::model::{Admission, Instant, Pause, Scope};
-use crate::status::{Comparison, Disagreement, PolicyStatus, ShadowStatus};
+use crate::status::{Comparison, PolicyStatus, ShadowStatus};
 
 /// The most grants set aside at once. Each answer replays them, so they bound its cost.
 const MOST_HELD: usize = 256;
@@ -79,44 +79,6 @@ pub(super) struct Book {
     pub out: Out,
     pub counts: QuotaStatus,
     pub comparison: Comparison,
-}
-
-/// The permits that are out.
-#[derive(Default)]
-pub(super) struct Out {
-    all: u32,
-    by_group: HashMap<SmolStr, u32>,
-}
-
-impl Out {
-    /// What a policy is told, with the calls `ahead` counted as out too.
-    pub fn with<'a>(&self, want: &Quota, ahead: impl Iterator<Item = &'a Quota>) -> Running {
-        let group = want.group();
-        let mut running =
-            Running { all: self.all, in_group: self.by_group.get(&group).copied().unwrap_or(0) };
-        for other in ahead {
-            running.all += 1;
-            running.in_group += u32::from(other.group_name() == group);
-        }
-        running
-    }
-
-    pub fn add(&mut self, want: &Quota) {
-        self.all += 1;
-        *self.by_group.entry(want.group()).or_default() += 1;
-    }
-
-    pub fn remove(&mut self, want: &Quota) {
-        self.all -= 1;
-        let group = want.group();
-        match self.by_group.get_mut(&group) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => {
-                self.by_group.remove(&group);
-                shrink(&mut self.by_group);
-            }
-        }
-    }
 }
 
 impl Book {
@@ -239,26 +201,6 @@ impl Book {
             Mode::Local | Mode::Share if held >= MOST_HELD => Some(true),
             Mode::Local | Mode::Share => (held <= MOST_HELD / 2).then_some(false),
         }
-    }
-
-    /// Asks the shadow about a take that was `admitted` or not. It is charged only for calls that are made.
-    pub fn compare(&mut self, now: Instant, want: &Quota, admitted: bool) {
-        let Some(shadow) = &mut self.rules.shadow else { return };
-        let running = self.out.with(want, std::iter::empty());
-        let answer =
-            if admitted { shadow.charge(now, want, running) } else { shadow.ask(now, want, running) };
-        let comparison = &mut self.comparison;
-        comparison.asked += 1;
-        let count = match (shadow.is_faulting(), admitted, answer == Admission::Go) {
-            (true, ..) => return comparison.unanswered += 1,
-            (_, true, true) | (_, false, false) => return comparison.agreed += 1,
-            (_, true, false) => &mut comparison.later,
-            (_, false, true) => &mut comparison.sooner,
-        };
-        *count += 1;
-        let word = |go| if go { "go" } else { "wait" }.to_owned();
-        let key = want.subject.to_string();
-        comparison.last = Some(Disagreement { key, real: word(admitted), shadow: word(!admitted) });
     }
 
     pub fn hear(&mut self, now: Instant, want: &Quota, taken: (Instant, Mode), report: &Report) {

@@ -6,18 +6,12 @@ use smol_str::SmolStr;
 
 use super::Quota;
 use super::ledger::Report;
+use super::out::Running;
 use crate::model::{About, Admission, FinishedRun, Instant, Pause, Priority, Scope, Start};
 use crate::policy::{Chain, Host, Policy, ScopedMemos};
 
 /// While a policy faults, a subject waits as long as the faults have lasted, within these bounds.
 const FAULT_PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
-
-/// The permits that are out.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Running {
-    pub all: u32,
-    pub in_group: u32,
-}
 
 /// A chain of policies on a timeline of its own. Instants go in and come out on the caller's.
 pub(super) struct Judge {

@@ -3,13 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, SystemTime};
 
 use futures_util::future::BoxFuture;
-use http::header::RETRY_AFTER;
-use http::{Request, Response, StatusCode, request};
+use http::{Request, Response, request};
 use tower::{Layer, Service};
 
+use super::response::outcome_of;
 use super::{Quota, Quotas, TakeError};
 use crate::model::Outcome;
 
@@ -98,27 +97,9 @@ where
         Box::pin(async move {
             let permit = turn.await.map_err(RequestError::Quota)?;
             let response = ready.call(Request::from_parts(head, body)).await;
-            let (outcome, hint) = response.as_ref().map_or((Outcome::Failed, None), judge);
+            let (outcome, hint) = response.as_ref().map_or((Outcome::Failed, None), outcome_of);
             permit.report(outcome, hint);
             response.map_err(RequestError::Inner)
         })
     }
-}
-
-fn judge<Reply>(response: &Response<Reply>) -> (Outcome, Option<Duration>) {
-    let hint = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?.trim()));
-    match response.status() {
-        StatusCode::TOO_MANY_REQUESTS => (Outcome::Throttled, hint),
-        StatusCode::SERVICE_UNAVAILABLE if hint.is_some() => (Outcome::Throttled, hint),
-        status if status.is_server_error() => (Outcome::Failed, None),
-        _ => (Outcome::Succeeded, None),
-    }
-}
-
-/// The wait that a `Retry-After` header asks for, in either of its forms.
-pub fn retry_after(text: &str) -> Option<Duration> {
-    if !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()) {
-        return Some(text.parse().map_or(Duration::MAX, Duration::from_secs));
-    }
-    Some(httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default())
 }

@@ -29,10 +29,14 @@ mod layer;
 mod ledger;
 mod line;
 mod live;
+mod out;
 mod permit;
 mod quotas;
 mod request;
+#[cfg(feature = "tower")]
+mod response;
 mod rules;
+mod shadow;
 mod status;
 mod store;
 
@@ -49,8 +53,8 @@ pub use status::{QuotaStatus, StoreStatus};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    #[cfg(feature = "tower")]
-    pub use super::layer::retry_after;
     pub use super::ledger::{AccountId, Caller, Ledger, Pass, Report};
+    #[cfg(feature = "tower")]
+    pub use super::response::retry_after;
     pub use super::rules::Prepared;
 }

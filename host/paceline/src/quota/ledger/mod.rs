@@ -1,27 +1,26 @@
 //! All the quotas of a process, and the one line in which their callers wait.
 
 mod define;
+mod explain;
 mod saved;
 mod serve;
 mod stored;
 mod take;
+mod waiter;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use arcstr::ArcStr;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
+use self::waiter::{Controller, Stage, Waiter};
 use super::book::{Book, Mode};
-use super::line::{Gate, Line, Ticket, shrink};
+use super::line::{Gate, Line, Ticket};
 use super::request::{by_quota, sort};
 use super::{Quota, QuotaStatus};
-use crate::model::{Instant, Outcome, Printable};
-
-/// How long a grant is set aside for a caller that has not been late before.
-const PATIENCE: Duration = Duration::from_secs(5);
+use crate::model::{Instant, Outcome};
 
 /// One controller, or whatever else applies a policy file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,42 +53,6 @@ pub struct Report {
     pub hint: Option<Duration>,
     /// The error's text.
     pub error: Option<ArcStr>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
-    /// Refused, in a run that has not ended. It has its ticket, but is not yet in line.
-    Outside,
-    InLine,
-    /// Out of line while its quotas' stores are asked.
-    Fetching,
-    /// Woken at this instant, with grants set aside.
-    Granted(Instant),
-    /// Woken at this instant, with nothing set aside any more. It still goes before those in line.
-    Late(Instant),
-}
-
-struct Waiter {
-    caller: Caller,
-    wants: Arc<[Quota]>,
-    since: Instant,
-    stage: Stage,
-    /// When its holds lapse. Mirrored in `Ledger::lapses`.
-    deadline: Option<Instant>,
-    patience: Duration,
-    /// How often its turn came at one quota and another refused.
-    bounces: u32,
-    /// The last take of its current run, if that was refused.
-    refused: Option<Vec<Quota>>,
-    /// What it was woken to be told.
-    never: Option<Box<(Quota, String)>>,
-}
-
-#[derive(Default)]
-struct Controller {
-    busy: bool,
-    /// Its keys at [`Stage::Late`].
-    late: usize,
 }
 
 /// Named quotas, with no I/O and no clock.
@@ -203,34 +166,6 @@ impl Ledger {
         matches!(stage, Some(Stage::Granted(_) | Stage::Late(_)))
     }
 
-    /// What the caller waits for, in words.
-    pub fn waits_for(&self, now: Instant, caller: &Caller) -> Option<String> {
-        let ticket = *self.tickets.get(caller)?;
-        let waiter = &self.waiters[&ticket];
-        let name = |want: &Quota| match want.subject.as_str() {
-            "" => Printable(&want.name).to_string(),
-            subject => format!("{} ({})", Printable(&want.name), Printable(subject)),
-        };
-        let names = waiter.wants.iter().map(name).collect::<Vec<_>>().join(", ");
-        let gate = self.line.gate_of(ticket).map(|(gate, _)| gate);
-        let detail = match (waiter.stage, gate) {
-            (Stage::Outside, _) => return None,
-            (Stage::Fetching, _) => "its store is being asked".into(),
-            (Stage::Granted(_), _) => "a grant is held for it".into(),
-            (Stage::Late(_), _) => "its turn has come".into(),
-            (_, Some(gate @ Gate::Paused(quota, ..))) => {
-                let until = self.line.closure(gate).and_then(|closure| closure.until).unwrap_or(now);
-                let left = Duration::from_millis(crate::model::nanos(until - now).div_ceil(1_000_000));
-                format!("{} is paused for {}", Printable(quota), humantime::format_duration(left))
-            }
-            (_, Some(Gate::Full(quota))) if self.books.get(quota).map(Book::mode) == Some(Mode::Shut) => {
-                format!("the store of {} is away", Printable(quota))
-            }
-            _ => "older callers have yet to use their grants".into(),
-        };
-        Some(format!("quota {names}: {detail}"))
-    }
-
     /// Every quota, in order of name.
     pub fn status(&self) -> Vec<QuotaStatus> {
         self.books
@@ -239,84 +174,10 @@ impl Ledger {
             .collect()
     }
 
-    fn waiter(&mut self, ticket: Ticket) -> &mut Waiter {
-        self.waiters.get_mut(&ticket).expect("a ticket in use has a waiter")
-    }
-
-    fn enrol(&mut self, now: Instant, caller: &Caller) -> Ticket {
-        *self.tickets.entry(caller.clone()).or_insert_with(|| {
-            self.next_ticket += 1;
-            let waiter = Waiter {
-                caller: caller.clone(),
-                wants: Arc::default(),
-                since: now,
-                stage: Stage::Outside,
-                deadline: None,
-                patience: PATIENCE,
-                bounces: 0,
-                refused: None,
-                never: None,
-            };
-            self.waiters.insert(self.next_ticket, waiter);
-            self.next_ticket
-        })
-    }
-
     /// A take of several units is no longer wanted. Its pauses may be longer than smaller takes need.
     fn give_up(&mut self, wants: &[Quota]) {
         for want in by_quota(wants).filter(|same| same.len() > 1 || same[0].cost > 1).flatten() {
             Gate::around(want).iter().for_each(|gate| self.line.open(gate));
-        }
-    }
-
-    fn join_line(&mut self, ticket: Ticket) {
-        self.set_stage(ticket, Stage::InLine);
-        self.line.park(ticket, &Gate::Entrance);
-    }
-
-    fn dismiss(&mut self, ticket: Ticket) {
-        self.release(ticket, |_| true);
-        self.set_stage(ticket, Stage::Outside);
-        self.set_wants(ticket, Arc::default());
-        if let Some(waiter) = self.waiters.remove(&ticket) {
-            self.tickets.remove(&waiter.caller);
-        }
-        shrink(&mut self.waiters);
-        shrink(&mut self.tickets);
-    }
-
-    /// Also takes it out of the line, and stops its lapse timer.
-    fn set_stage(&mut self, ticket: Ticket, stage: Stage) {
-        self.line.remove(ticket);
-        self.set_deadline(ticket, None);
-        let waiter = self.waiter(ticket);
-        let was_late = matches!(std::mem::replace(&mut waiter.stage, stage), Stage::Late(_));
-        let Caller::Key(account, _) = waiter.caller else { return };
-        let controller = self.controllers.entry(account).or_default();
-        controller.late =
-            controller.late + usize::from(matches!(stage, Stage::Late(_))) - usize::from(was_late);
-        if was_late && controller.late == 0 {
-            self.line.open(&Gate::Busy(account));
-        }
-    }
-
-    fn set_deadline(&mut self, ticket: Ticket, deadline: Option<Instant>) {
-        if let Some(old) = std::mem::replace(&mut self.waiter(ticket).deadline, deadline) {
-            self.lapses.remove(&(old, ticket));
-        }
-        self.lapses.extend(deadline.map(|at| (at, ticket)));
-    }
-
-    fn set_wants(&mut self, ticket: Ticket, wants: Arc<[Quota]>) {
-        for same in by_quota(&wants) {
-            *self.waiting.entry(same[0].name.clone()).or_default() += 1;
-        }
-        let old = std::mem::replace(&mut self.waiter(ticket).wants, wants);
-        for same in by_quota(&old) {
-            match self.waiting.get_mut(&same[0].name) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.waiting.remove(&same[0].name)),
-            }
         }
     }
 }

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::messages::Seen;
 use super::record::{self, Entry, Header, Owner, Place, Record, Snapshot, Writes, places};
-use super::{Answer, Batch, Decided, LEASE, Lease, RemoteId, Seen, unique};
+use super::{Answer, Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::model::{About, Admission, Instant, Pause, Scope};
 use crate::policy::ScopedMemos;
 use crate::quota::Quota;
-use crate::quota::book::{Book, Out};
+use crate::quota::book::Book;
 use crate::quota::judge::Judge;
 use crate::quota::line::Ticket;
+use crate::quota::out::Out;
 
 /// How long after its pause a process keeps its place in the fleet's line.
 const GRACE: Duration = Duration::from_millis(500);

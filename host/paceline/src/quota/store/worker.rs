@@ -98,7 +98,7 @@ impl Worker {
         if let Some(remote) =
             state.ledger.stored_book(&self.name, self.id).and_then(|book| book.remote.as_mut())
         {
-            remote.status.conflicts += 1;
+            remote.count_conflict();
         }
     }
 }

@@ -1,0 +1,51 @@
+//! Counts the permits of one quota that have not come back.
+
+use foldhash::HashMap;
+use smol_str::SmolStr;
+
+use super::Quota;
+use super::line::shrink;
+
+/// The counts that a policy is told.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Running {
+    pub all: u32,
+    pub in_group: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Out {
+    pub all: u32,
+    by_group: HashMap<SmolStr, u32>,
+}
+
+impl Out {
+    /// What a policy is told, with the calls `ahead` counted as out too.
+    pub fn with<'a>(&self, want: &Quota, ahead: impl Iterator<Item = &'a Quota>) -> Running {
+        let group = want.group();
+        let mut running =
+            Running { all: self.all, in_group: self.by_group.get(&group).copied().unwrap_or(0) };
+        for other in ahead {
+            running.all += 1;
+            running.in_group += u32::from(other.group_name() == group);
+        }
+        running
+    }
+
+    pub fn add(&mut self, want: &Quota) {
+        self.all += 1;
+        *self.by_group.entry(want.group()).or_default() += 1;
+    }
+
+    pub fn remove(&mut self, want: &Quota) {
+        self.all -= 1;
+        let group = want.group();
+        match self.by_group.get_mut(&group) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => {
+                self.by_group.remove(&group);
+                shrink(&mut self.by_group);
+            }
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What goes into an exchange, and what comes out of it.
+
+use std::time::Duration;
+
+use crate::model::{Instant, Pause};
+use crate::quota::Quota;
+use crate::quota::ledger::Report;
+use crate::quota::line::Ticket;
+
+/// A grant that the store has set aside for this process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::quota) struct Lease {
+    pub id: u64,
+    /// On this process's clock, and no later than it ends on the server's.
+    pub until: Instant,
+}
+
+/// What one exchange has to tell and to ask.
+#[derive(Default)]
+pub(in crate::quota) struct Batch {
+    pub(super) spent: Vec<Spent>,
+    pub(super) given_back: Vec<u64>,
+    pub(super) reports: Vec<Reported>,
+    pub(super) ends_quarantine: bool,
+    pub(super) asks: Vec<(Ticket, Quota)>,
+    pub(super) to_renew: Vec<u64>,
+}
+
+pub(super) struct Spent {
+    pub at: Instant,
+    pub lease: u64,
+    pub want: Quota,
+}
+
+pub(super) struct Reported {
+    pub taken: Instant,
+    pub at: Instant,
+    pub want: Quota,
+    pub report: Report,
+}
+
+pub(in crate::quota) enum Answer {
+    Leased(Lease),
+    Wait(Pause),
+    Never(String),
+}
+
+/// What holds once an exchange has been committed. Instants are on this process's clock.
+pub(in crate::quota) struct Decided {
+    pub answers: Vec<(Ticket, Quota, Answer)>,
+    pub renewed: Vec<Lease>,
+    pub(super) seen: Seen,
+    pub(super) closed_until: Option<Instant>,
+}
+
+/// Enough of the last committed header to notice that the store has lost it.
+#[derive(Clone, Copy)]
+pub(super) struct Seen {
+    pub epoch: u64,
+    pub serial: u64,
+    pub reach: Duration,
+}

@@ -1,0 +1,138 @@
+//! What a process has yet to tell a quota's store, and whether that store is in force.
+
+use std::time::Duration;
+
+use super::messages::{Reported, Seen, Spent};
+use super::{Batch, Decided, LEASE, Lease, RemoteId, unique};
+use crate::config::StoreUrl;
+use crate::model::{Instant, Printable};
+use crate::quota::book::{Backing, Hold};
+use crate::quota::ledger::Report;
+use crate::quota::{Quota, StoreStatus};
+use crate::status::PolicyStatus;
+
+/// While the store is away, it is tried as long after as it has been away, within these bounds.
+const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+/// The most reports that wait for the store. Later ones are dropped.
+const MOST_REPORTS: usize = 1024;
+
+struct Outage {
+    since: Instant,
+    retry_at: Instant,
+    problem: String,
+}
+
+/// This process's side of one quota's store.
+pub(in crate::quota) struct Remote {
+    pub id: RemoteId,
+    pending: Batch,
+    pub(super) seen: Option<Seen>,
+    outage: Option<Outage>,
+    status: StoreStatus,
+}
+
+impl Remote {
+    pub fn new(url: &StoreUrl) -> Self {
+        let status = StoreStatus { url: url.to_string(), ..StoreStatus::default() };
+        Self { id: unique(), pending: Batch::default(), seen: None, outage: None, status }
+    }
+
+    /// True before the first exchange too: takes wait for it.
+    pub fn in_force(&self) -> bool {
+        self.outage.is_none()
+    }
+
+    pub fn spend(&mut self, now: Instant, lease: Lease, want: &Quota) {
+        self.pending.spent.push(Spent { at: now, lease: lease.id, want: want.clone() });
+    }
+
+    pub fn give_back(&mut self, lease: Lease) {
+        self.pending.given_back.push(lease.id);
+    }
+
+    pub fn report(&mut self, now: Instant, want: &Quota, taken: Instant, report: &Report) {
+        if self.in_force() && self.pending.reports.len() < MOST_REPORTS {
+            self.pending.reports.push(Reported {
+                taken,
+                at: now,
+                want: want.clone(),
+                report: report.clone(),
+            });
+        }
+    }
+
+    pub(super) fn count_conflict(&mut self) {
+        self.status.conflicts += 1;
+    }
+
+    pub fn end_quarantine(&mut self) {
+        self.pending.ends_quarantine = true;
+    }
+
+    /// When the next exchange is due.
+    pub(super) fn due(&self, now: Instant, holds: &[Hold]) -> Option<Instant> {
+        if let Some(outage) = &self.outage {
+            return Some(outage.retry_at);
+        }
+        let Batch { spent, given_back, reports, ends_quarantine, .. } = &self.pending;
+        let news = !spent.is_empty() || !given_back.is_empty() || !reports.is_empty() || *ends_quarantine;
+        if news || self.seen.is_none() || holds.iter().any(|hold| hold.backing == Backing::Asked) {
+            return Some(now);
+        }
+        leases(holds).filter(|lease| now < lease.until).map(|lease| lease.until - LEASE / 2).min()
+    }
+
+    pub(super) fn begin(&mut self, holds: &[Hold]) -> Batch {
+        let asked = holds.iter().filter(|hold| hold.backing == Backing::Asked);
+        Batch {
+            asks: asked.map(|hold| (hold.ticket, hold.want.clone())).collect(),
+            to_renew: leases(holds).map(|lease| lease.id).collect(),
+            ..std::mem::take(&mut self.pending)
+        }
+    }
+
+    pub fn succeeded(&mut self, now: Instant, name: &str, decided: &Decided) {
+        self.seen = Some(decided.seen);
+        if let Some(until) = decided.closed_until {
+            let problem = "the store lost its data; it is not used until what it held would have expired";
+            self.begin_outage(now, name, problem.into());
+            self.outage.iter_mut().for_each(|outage| outage.retry_at = until.min(now + RETRY.1));
+        } else if self.outage.take().is_some() {
+            tracing::info!(quota = %Printable(name), store = %self.status.url, "the quota's store is back");
+        }
+    }
+
+    /// The exchange may or may not have been committed. A lease is settled only once, so those are sent
+    /// again; a report would be heard twice, so those are not.
+    pub fn failed(&mut self, now: Instant, name: &str, batch: Batch, problem: String) {
+        self.pending.spent.splice(..0, batch.spent);
+        self.pending.given_back.extend(batch.given_back);
+        self.pending.ends_quarantine |= batch.ends_quarantine;
+        self.pending.reports.clear();
+        self.status.errors += 1;
+        self.begin_outage(now, name, problem);
+    }
+
+    fn begin_outage(&mut self, now: Instant, name: &str, problem: String) {
+        let before = self.outage.take();
+        if before.as_ref().is_none_or(|before| before.problem != problem) {
+            let (quota, store) = (Printable(name), &self.status.url);
+            tracing::warn!(%quota, %store, "takes are refused or drawn from the local share: {problem}");
+        }
+        let since = before.map_or(now, |before| before.since);
+        self.outage = Some(Outage { since, retry_at: now + (now - since).clamp(RETRY.0, RETRY.1), problem });
+    }
+
+    pub fn status(&self, fallback: Vec<PolicyStatus>) -> StoreStatus {
+        StoreStatus {
+            healthy: self.seen.is_some() && self.in_force(),
+            problem: self.outage.as_ref().map(|outage| outage.problem.clone()),
+            fallback,
+            ..self.status.clone()
+        }
+    }
+}
+
+fn leases(holds: &[Hold]) -> impl Iterator<Item = Lease> {
+    holds.iter().filter_map(|hold| if let Backing::Leased(lease) = hold.backing { Some(lease) } else { None })
+}

@@ -7,6 +7,7 @@ mod examples;
 mod fleet;
 mod grants;
 mod layer;
+mod leases;
 mod line;
 mod standalone;
 mod store;

@@ -18,7 +18,7 @@ fn store(quotas: &Quotas) -> StoreStatus {
     status(quotas).store.unwrap()
 }
 
-async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + PATIENCE;
     while !holds() {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
@@ -26,12 +26,12 @@ async fn until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-async fn get(quotas: &Quotas, wants: impl IntoIterator<Item = Quota>) -> Permit {
+pub async fn get(quotas: &Quotas, wants: impl IntoIterator<Item = Quota>) -> Permit {
     timeout(PATIENCE, quotas.wait_for(wants)).await.unwrap().unwrap()
 }
 
 /// Waits until the policy has been asked, and fails if it said go.
-async fn assert_refused(quotas: &Quotas, wants: impl IntoIterator<Item = Quota>) {
+pub async fn assert_refused(quotas: &Quotas, wants: impl IntoIterator<Item = Quota>) {
     let decisions = || quotas.status().iter().map(|quota| quota.policies[0].decisions).sum::<u64>();
     let before = decisions();
     let answered = async {

@@ -71,6 +71,23 @@ impl Chain {
         Ok(Admission::Go)
     }
 
+    /// Asks the link at `index` alone, and keeps its writes only if it says go.
+    pub(crate) fn charge_link(
+        &mut self,
+        index: usize,
+        about: About<'_>,
+        start: &Start,
+    ) -> Result<Admission, Fault> {
+        let link = &mut self.links[index];
+        let answer = link.admit(about, start);
+        if matches!(answer, Ok(Admission::Go)) {
+            link.commit()
+        } else {
+            link.discard()
+        }
+        answer
+    }
+
     /// Keeps the staged writes.
     #[inline]
     pub fn commit(&mut self) {

@@ -52,6 +52,10 @@ pub(super) enum Backing {
 }
 
 impl Hold {
+    pub fn lease(&self) -> Option<Lease> {
+        if let Backing::Leased(lease) = self.backing { Some(lease) } else { None }
+    }
+
     /// A question that the store has not answered is in nobody's way.
     pub fn is_granted(&self) -> bool {
         matches!(self.backing, Backing::Local | Backing::Leased(_))

@@ -8,7 +8,7 @@ use super::Quota;
 use super::ledger::Report;
 use super::out::Running;
 use crate::model::{About, Admission, FinishedRun, Instant, Pause, Priority, Scope, Start};
-use crate::policy::{Chain, Host, Policy, ScopedMemos};
+use crate::policy::{Chain, Host, Memo, Policy, ScopedMemos};
 
 /// While a policy faults, a subject waits as long as the faults have lasted, within these bounds.
 const FAULT_PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -89,6 +89,47 @@ impl Judge {
     pub fn charge_on_trial(&mut self, now: Instant, want: &Quota, running: Running) -> Admission {
         self.note(now, want);
         self.admit(now, want, running, true)
+    }
+
+    /// Charges a call that can no longer be stopped to each link, whatever the others say. True if all said go.
+    pub fn impose(&mut self, now: Instant, want: &Quota, running: Running) -> bool {
+        self.roll_back();
+        let admitted = self.impose_on_trial(now, want, running);
+        self.keep();
+        admitted
+    }
+
+    /// [`Judge::impose`], until [`Judge::roll_back`] or [`Judge::keep`].
+    pub fn impose_on_trial(&mut self, now: Instant, want: &Quota, running: Running) -> bool {
+        self.note(now, want);
+        let (start, group) = (self.start(now, want, running), want.group());
+        let about = About::new(&want.subject, &group);
+        let mut admitted = true;
+        for index in 0..self.chain.links().len() {
+            let answer = self.chain.charge_link(index, about, &start);
+            admitted &= matches!(answer, Ok(Admission::Go));
+            if let Ok(Admission::Wait(pause)) = answer {
+                // A link that pauses one scope may count in the others, as `rate` does during a Retry-After.
+                let paused = self.replace_memo(index, about, pause.scope, None);
+                let _ = self.chain.charge_link(index, about, &start);
+                self.replace_memo(index, about, pause.scope, paused);
+            }
+        }
+        admitted
+    }
+
+    fn replace_memo(
+        &mut self,
+        index: usize,
+        about: About<'_>,
+        scope: Scope,
+        memo: Option<Memo>,
+    ) -> Option<Memo> {
+        let link = &mut self.chain.links_mut()[index];
+        let mut memos = link.memos_of(about, Instant::MIN);
+        let old = std::mem::replace(&mut memos[scope as usize], memo);
+        link.set_memos_of(about, &memos);
+        old
     }
 
     /// Which of `wants` would not fit even if nothing had been used, and why.
@@ -186,8 +227,8 @@ impl Judge {
         self.undo.push(Undo { subject: want.subject.clone(), group, memos });
     }
 
-    fn admit(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
-        let start = Start {
+    fn start(&self, now: Instant, want: &Quota, running: Running) -> Start {
+        Start {
             now: self.time(now),
             cost: want.cost,
             cause: None,
@@ -197,7 +238,11 @@ impl Judge {
             running: running.all,
             running_in_group: running.in_group,
             live: true,
-        };
+        }
+    }
+
+    fn admit(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
+        let start = self.start(now, want, running);
         let Ok(answer) = self.chain.admit(About::new(&want.subject, &want.group()), &start) else {
             // The subject alone waits, since it may be what the policy cannot stomach.
             let lasted = now - *self.faulting_since.get_or_insert(now);

@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use super::{AccountId, Caller, Ledger, Stage};
+use super::{AccountId, Caller, Ledger};
 use crate::model::{Instant, Printable};
 use crate::quota::book::Book;
 use crate::quota::rules::{Prepared, Rules};
@@ -124,12 +124,7 @@ impl Ledger {
         while let Some(ticket) =
             self.books.get(name).and_then(|book| book.holds.first()).map(|hold| hold.ticket)
         {
-            self.release(ticket, |_| true);
-            match self.waiters[&ticket].stage {
-                Stage::Fetching => self.join_line(ticket),
-                Stage::Granted(at) => self.set_stage(ticket, Stage::Late(at)),
-                Stage::Outside | Stage::InLine | Stage::Late(_) => {}
-            }
+            self.take_back(ticket);
         }
     }
 }

@@ -194,6 +194,16 @@ impl Ledger {
         self.woken.push_back(self.waiters[&ticket].caller.clone());
     }
 
+    /// Gives up all of the waiter's holds. It keeps its place.
+    pub(super) fn take_back(&mut self, ticket: Ticket) {
+        self.release(ticket, |_| true);
+        match self.waiters[&ticket].stage {
+            Stage::Fetching => self.join_line(ticket),
+            Stage::Granted(at) => self.set_stage(ticket, Stage::Late(at)),
+            Stage::Outside | Stage::InLine | Stage::Late(_) => {}
+        }
+    }
+
     /// Gives up those of the waiter's holds that `which` picks.
     pub(super) fn release(&mut self, ticket: Ticket, which: impl Fn(&Quota) -> bool) {
         self.overdue.take_if(|overdue| *overdue == ticket);

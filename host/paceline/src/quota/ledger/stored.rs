@@ -7,7 +7,7 @@ use super::{Ledger, Stage};
 use crate::config::StoreUrl;
 use crate::model::{Admission, Instant};
 use crate::quota::Quota;
-use crate::quota::book::{Backing, Book};
+use crate::quota::book::{Backing, Book, Hold};
 use crate::quota::line::Ticket;
 use crate::quota::store::{Answer, Batch, Decided, RemoteId};
 
@@ -35,7 +35,7 @@ impl Ledger {
         let Some(book) = self.stored_book(name, id) else { return };
         let mode = book.mode();
         let Some(remote) = &mut book.remote else { return };
-        let answers = match result {
+        let (answers, overruled) = match result {
             Ok(decided) => {
                 remote.succeeded(now, name, &decided);
                 for hold in &mut book.holds {
@@ -45,17 +45,20 @@ impl Ledger {
                         *lease = *renewed;
                     }
                 }
-                decided.answers
+                (decided.answers, decided.overruled)
             }
             Err(problem) => {
                 remote.failed(now, name, batch, problem);
-                Vec::new()
+                Default::default()
             }
         };
+        let is_overruled = |hold: &&Hold| hold.lease().is_some_and(|lease| overruled.contains(&lease.id));
+        let losers: Vec<_> = book.holds.iter().filter(is_overruled).map(|hold| hold.ticket).collect();
         if book.mode() != mode {
             self.drop_holds(name);
             self.line.open_quota(name);
         }
+        losers.into_iter().for_each(|ticket| self.take_back(ticket));
         for (ticket, want, answer) in answers {
             self.accept(now, ticket, want, answer);
         }

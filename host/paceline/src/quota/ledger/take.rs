@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::serve::Obstacle;
 use super::{Caller, Ledger, Pass, Stage};
 use crate::model::{Admission, Instant, truncated};
-use crate::quota::book::{Backing, Mode};
+use crate::quota::book::{Backing, Hold, Mode};
 use crate::quota::line::{Gate, Ticket};
 use crate::quota::request::{self, by_quota};
 use crate::quota::{Quota, TakeError};
@@ -75,9 +75,11 @@ impl Ledger {
             let its_turn = waited_for.iter().any(|old| old.name == same[0].name);
             let granted = same.iter().all(|want| waited_for.iter().any(|old| old.covers(want)));
             let leased = |want: &Quota| {
-                let mut holds =
+                let holds =
                     book.holds.iter().filter(|hold| Some(hold.ticket) == ticket && hold.want.covers(want));
-                holds.any(|hold| matches!(hold.backing, Backing::Leased(lease) if now < lease.until))
+                holds
+                    .filter_map(Hold::lease)
+                    .any(|lease| book.remote.iter().any(|remote| remote.honours(now, lease)))
             };
             match book.mode() {
                 Mode::Store if granted && same.iter().all(leased) => continue,

@@ -12,7 +12,7 @@ use crate::quota::Quota;
 use crate::quota::book::Book;
 use crate::quota::judge::Judge;
 use crate::quota::line::Ticket;
-use crate::quota::out::Out;
+use crate::quota::out::{Out, Running};
 
 /// How long after its pause a process keeps its place in the fleet's line.
 const GRACE: Duration = Duration::from_millis(500);
@@ -38,7 +38,13 @@ impl Batch {
     pub(super) fn places(&self) -> Vec<Place> {
         let spent = self.spent.iter().map(|spent| &spent.want);
         let reported = self.reports.iter().map(|reported| &reported.want);
-        spent.chain(reported).chain(self.asks.iter().map(|(_, want)| want)).flat_map(places).collect()
+        let held = self.held.iter().map(|(_, want)| want);
+        spent
+            .chain(reported)
+            .chain(held)
+            .chain(self.asks.iter().map(|(_, want)| want))
+            .flat_map(places)
+            .collect()
     }
 }
 
@@ -77,7 +83,8 @@ pub(super) fn decide(
     };
     exchange.notice_loss(remote.seen, batch.ends_quarantine);
     exchange.settle(batch);
-    let renewed = exchange.renew(&batch.to_renew);
+    let renewed = exchange.renew(&batch.held);
+    let overruled = exchange.overruled(&batch.held);
     let answers = exchange.ask_in_order(&batch.asks);
 
     let closed_until = exchange.header.closed_until.map(|until| exchange.local(until));
@@ -93,7 +100,7 @@ pub(super) fn decide(
         });
     let writes = Writes { header: record::encode(&header), records: changed.collect() };
     let seen = Seen { epoch: header.epoch, serial: header.serial, reach: header.reach };
-    Ok(Decision::Commit(writes, Decided { answers, renewed, seen, closed_until }))
+    Ok(Decision::Commit(writes, Decided { answers, renewed, overruled, seen, closed_until }))
 }
 
 struct Exchange<'a> {
@@ -150,21 +157,32 @@ impl Exchange<'_> {
         self.header.claims.retain(|(_, claim)| claim.until > now);
     }
 
-    /// The call has been made, so if the policy has changed its mind since the lease, nothing can be done.
     fn charge(&mut self, at: Instant, want: &Quota) {
-        let (answer, kept_until) = self.with_memos(want, |judge| judge.charge(at, want, Default::default()));
-        if answer == Admission::Go {
+        let (admitted, kept_until) =
+            self.with_memos(want, |judge| judge.impose(at, want, Running::default()));
+        // After a refusal, the longest-lived memo may be a pause and no charge.
+        if admitted {
             self.header.reach = self.header.reach.max(kept_until - at);
         }
     }
 
-    fn renew(&mut self, ids: &[u64]) -> Vec<Lease> {
-        let own = self.header.leases.iter_mut().filter(|lease| ids.contains(&lease.id));
+    fn renew(&mut self, held: &[(u64, Quota)]) -> Vec<Lease> {
+        let own = self.header.leases.iter_mut().filter(|lease| held.iter().any(|(id, _)| *id == lease.id));
         let renewed = own.map(|lease| {
             lease.until = self.now + LEASE;
             Lease { id: lease.id, until: self.timing.sent + LEASE }
         });
         renewed.collect()
+    }
+
+    /// The leases that the policies would refuse now, even with nothing ahead of them. They stay in the
+    /// header until they are given back, since they may have been spent while the store was read.
+    fn overruled(&mut self, held: &[(u64, Quota)]) -> Vec<u64> {
+        let now = self.now;
+        let refused = held.iter().filter(|(_, want)| {
+            self.with_memos(want, |judge| judge.ask(now, want, Running::default())).0 != Admission::Go
+        });
+        refused.map(|(id, _)| *id).collect()
     }
 
     /// A pause holds for the later questions in its scope, or small takes would go before a large one.
@@ -199,8 +217,12 @@ impl Exchange<'_> {
         // so draw no less on what they share with this one.
         let (answer, _) = self.with_memos(want, |judge| {
             for (index, other) in ahead.iter().enumerate() {
-                let answer = judge.charge_on_trial(now, other, out.with(other, ahead[..index].iter()));
-                if matches!(answer, Admission::Wait(pause) if index >= leased && other.shares(pause.scope, want)) {
+                let running = out.with(other, ahead[..index].iter());
+                if index < leased {
+                    judge.impose_on_trial(now, other, running);
+                } else if let answer @ Admission::Wait(pause) = judge.charge_on_trial(now, other, running)
+                    && other.shares(pause.scope, want)
+                {
                     return answer;
                 }
             }

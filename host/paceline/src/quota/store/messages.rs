@@ -23,7 +23,8 @@ pub(in crate::quota) struct Batch {
     pub(super) reports: Vec<Reported>,
     pub(super) ends_quarantine: bool,
     pub(super) asks: Vec<(Ticket, Quota)>,
-    pub(super) to_renew: Vec<u64>,
+    /// The leases in hand, to be renewed and checked again.
+    pub(super) held: Vec<(u64, Quota)>,
 }
 
 pub(super) struct Spent {
@@ -49,6 +50,8 @@ pub(in crate::quota) enum Answer {
 pub(in crate::quota) struct Decided {
     pub answers: Vec<(Ticket, Quota, Answer)>,
     pub renewed: Vec<Lease>,
+    /// Leases to give back, because the policies have paused their subjects since.
+    pub overruled: Vec<u64>,
     pub(super) seen: Seen,
     pub(super) closed_until: Option<Instant>,
 }

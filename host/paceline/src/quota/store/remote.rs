@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::messages::{Reported, Seen, Spent};
 use super::{Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::config::StoreUrl;
-use crate::model::{Instant, Printable};
+use crate::model::{Instant, Outcome, Printable};
 use crate::quota::book::{Backing, Hold};
 use crate::quota::ledger::Report;
 use crate::quota::{Quota, StoreStatus};
@@ -28,18 +28,25 @@ pub(in crate::quota) struct Remote {
     pending: Batch,
     pub(super) seen: Option<Seen>,
     outage: Option<Outage>,
+    /// A call was throttled, and no exchange has yet said which leases that overrules.
+    in_doubt: bool,
     status: StoreStatus,
 }
 
 impl Remote {
     pub fn new(url: &StoreUrl) -> Self {
         let status = StoreStatus { url: url.to_string(), ..StoreStatus::default() };
-        Self { id: unique(), pending: Batch::default(), seen: None, outage: None, status }
+        Self { id: unique(), pending: Batch::default(), seen: None, outage: None, in_doubt: false, status }
     }
 
     /// True before the first exchange too: takes wait for it.
     pub fn in_force(&self) -> bool {
         self.outage.is_none()
+    }
+
+    /// Whether a call may go out on `lease`.
+    pub fn honours(&self, now: Instant, lease: Lease) -> bool {
+        now < lease.until && !self.in_doubt
     }
 
     pub fn spend(&mut self, now: Instant, lease: Lease, want: &Quota) {
@@ -52,6 +59,7 @@ impl Remote {
 
     pub fn report(&mut self, now: Instant, want: &Quota, taken: Instant, report: &Report) {
         if self.in_force() && self.pending.reports.len() < MOST_REPORTS {
+            self.in_doubt |= report.outcome == Outcome::Throttled;
             self.pending.reports.push(Reported {
                 taken,
                 at: now,
@@ -79,20 +87,23 @@ impl Remote {
         if news || self.seen.is_none() || holds.iter().any(|hold| hold.backing == Backing::Asked) {
             return Some(now);
         }
-        leases(holds).filter(|lease| now < lease.until).map(|lease| lease.until - LEASE / 2).min()
+        let leases = holds.iter().filter_map(Hold::lease);
+        leases.filter(|lease| now < lease.until).map(|lease| lease.until - LEASE / 2).min()
     }
 
     pub(super) fn begin(&mut self, holds: &[Hold]) -> Batch {
         let asked = holds.iter().filter(|hold| hold.backing == Backing::Asked);
         Batch {
             asks: asked.map(|hold| (hold.ticket, hold.want.clone())).collect(),
-            to_renew: leases(holds).map(|lease| lease.id).collect(),
+            held: holds.iter().filter_map(|hold| Some((hold.lease()?.id, hold.want.clone()))).collect(),
             ..std::mem::take(&mut self.pending)
         }
     }
 
     pub fn succeeded(&mut self, now: Instant, name: &str, decided: &Decided) {
         self.seen = Some(decided.seen);
+        self.in_doubt =
+            self.pending.reports.iter().any(|reported| reported.report.outcome == Outcome::Throttled);
         if let Some(until) = decided.closed_until {
             let problem = "the store lost its data; it is not used until what it held would have expired";
             self.begin_outage(now, name, problem.into());
@@ -131,8 +142,4 @@ impl Remote {
             ..self.status.clone()
         }
     }
-}
-
-fn leases(holds: &[Hold]) -> impl Iterator<Item = Lease> {
-    holds.iter().filter_map(|hold| if let Backing::Leased(lease) = hold.backing { Some(lease) } else { None })
 }

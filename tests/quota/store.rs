@@ -163,6 +163,49 @@ async fn a_store_that_lost_its_data_gives_no_fresh_budget_until_a_new_policy_say
     timeout(PATIENCE, waiting).await.unwrap().unwrap().unwrap();
 }
 
+/// A process that has seen the store as it is now, and will not look again until it takes.
+async fn idle_process(policy_file: &str) -> Quotas {
+    let share = "fallback = { policy = 'rate' }\n";
+    let idle = quotas(&format!("{policy_file}{share}"));
+    until("a connection", || store(&idle).healthy).await;
+    idle
+}
+
+#[tokio::test]
+async fn a_loss_that_has_been_waited_out_does_not_close_the_store_again() {
+    for loss in ["FLUSHALL", "COPY backup paceline:all:api REPLACE"] {
+        let valkey = Valkey::start();
+        let policy_file = table("api", "window", "count = 100, per = '100ms'") + &valkey.store();
+        let busy = quotas(&policy_file);
+        get(&busy, api()).await;
+        valkey.command::<()>("COPY paceline:all:api backup");
+        for _ in 0..30 {
+            get(&busy, api()).await;
+        }
+        let idle = idle_process(&policy_file).await;
+        valkey.command::<()>(loss);
+        get(&busy, api()).await;
+        get(&idle, api()).await;
+        assert_eq!(store(&idle).problem, None, "after {loss}");
+    }
+}
+
+#[tokio::test]
+async fn a_closure_that_an_operator_ended_is_not_begun_again() {
+    let valkey = Valkey::start();
+    let busy = quotas(&daily("api", 9, &valkey));
+    get(&busy, api()).await;
+    get(&busy, api()).await;
+    let idle = idle_process(&daily("api", 9, &valkey)).await;
+    valkey.command::<()>("FLUSHALL");
+    let waiting = tokio::spawn(busy.wait_for(api()));
+    until("the loss to be noticed", || store(&busy).problem.is_some()).await;
+    busy.apply(&config(&daily("api", 8, &valkey))).unwrap();
+    timeout(PATIENCE, waiting).await.unwrap().unwrap().unwrap();
+    get(&idle, api()).await;
+    assert_eq!(store(&idle).problem, None);
+}
+
 #[tokio::test]
 async fn a_dear_call_gets_its_turn_among_cheap_ones_from_every_process() {
     let valkey = Valkey::start();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::messages::Seen;
-use super::record::{self, Entry, Header, Owner, Place, Record, Snapshot, Writes, places};
+use super::record::{self, Entry, Epoch, Header, Owner, Place, Record, Snapshot, Writes, places};
 use super::{Answer, Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::model::{About, Admission, Instant, Pause, Scope};
 use crate::policy::ScopedMemos;
@@ -55,7 +55,7 @@ pub(super) fn decide(
     timing: Timing,
 ) -> Result<Decision, String> {
     let Some(remote) = &book.remote else { return Err("the quota has no store".into()) };
-    let fresh = || Header { epoch: unique(), ..Header::default() };
+    let fresh = || Header::new(snapshot.time);
     let header = record::decode(snapshot.header.as_deref())?.unwrap_or_else(fresh);
     let now = header.now.unwrap_or(Instant::MIN).max(snapshot.time);
     let expired =
@@ -120,12 +120,23 @@ impl Exchange<'_> {
     /// What a store has forgotten cannot be known, so it is closed until all of it would have expired.
     fn notice_loss(&mut self, seen: Option<Seen>, ends_quarantine: bool) {
         let header = &mut self.header;
-        header.closed_until.take_if(|until| *until <= self.now || ends_quarantine);
-        let lost = |seen: &Seen| seen.epoch != header.epoch || seen.serial > header.serial;
-        if let Some(seen) = seen.filter(lost).filter(|seen| !seen.reach.is_zero()) {
-            let until = self.now + (seen.reach.saturating_add(LEASE)).min(self.max_delay);
+        header.closed_until.take_if(|until| *until <= self.now);
+        if ends_quarantine && header.closed_until.take().is_some() {
+            header.epoch.reopened = true;
+        }
+        let Some(seen) = seen.filter(|seen| !seen.reach.is_zero()) else { return };
+        let same_epoch = seen.epoch.id == header.epoch.id;
+        let from_backup =
+            if same_epoch { header.serial < seen.serial } else { header.epoch.began < seen.epoch.began };
+        if from_backup {
+            header.epoch = Epoch::new(self.now);
+        } else if same_epoch {
+            return;
+        }
+        header.reach = header.reach.max(seen.reach);
+        let until = header.epoch.began + seen.reach.saturating_add(LEASE).min(self.max_delay);
+        if until > self.now && !header.epoch.reopened {
             header.closed_until = header.closed_until.max(Some(until));
-            header.reach = header.reach.max(seen.reach);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::record::Epoch;
 use crate::model::{Instant, Pause};
 use crate::quota::Quota;
 use crate::quota::ledger::Report;
@@ -59,7 +60,7 @@ pub(in crate::quota) struct Decided {
 /// Enough of the last committed header to notice that the store has lost it.
 #[derive(Clone, Copy)]
 pub(super) struct Seen {
-    pub epoch: u64,
+    pub epoch: Epoch,
     pub serial: u64,
     pub reach: Duration,
 }

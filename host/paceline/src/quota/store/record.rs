@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::RemoteId;
+use super::{RemoteId, unique};
 use crate::model::{Instant, Scope};
 use crate::policy::{Chain, Memo};
 use crate::quota::Quota;
@@ -16,10 +16,9 @@ use crate::quota::Quota;
 const FORMAT: u8 = 1;
 
 /// Rewritten by every commit, so comparing it alone finds any conflict. Instants are the server's.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub(super) struct Header {
-    /// Drawn when the header is first written.
-    pub epoch: u64,
+    pub epoch: Epoch,
     /// The number of commits.
     pub serial: u64,
     /// Of the last commit. The policies' time never goes back, even if the server's does.
@@ -33,6 +32,37 @@ pub(super) struct Header {
     pub claims: Vec<(Scope, Entry)>,
     /// Those of scope `all`.
     pub memos: Record,
+}
+
+impl Header {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            epoch: Epoch::new(now),
+            serial: 0,
+            now: None,
+            reach: Duration::ZERO,
+            closed_until: None,
+            leases: Vec::new(),
+            claims: Vec::new(),
+            memos: Record::new(),
+        }
+    }
+}
+
+/// A stretch of time in which the store is not known to have lost anything.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Epoch {
+    pub id: u64,
+    /// Whatever was lost was charged before this.
+    pub began: Instant,
+    /// An operator has ended the closure for the loss before it.
+    pub reopened: bool,
+}
+
+impl Epoch {
+    pub fn new(now: Instant) -> Self {
+        Self { id: unique(), began: now, reopened: false }
+    }
 }
 
 /// A take that a process holds, or is in line for.

@@ -9,6 +9,7 @@ mod grants;
 mod layer;
 mod leases;
 mod line;
+mod repeats;
 mod standalone;
 mod store;
 mod support;

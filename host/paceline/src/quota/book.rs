@@ -157,12 +157,12 @@ impl Book {
 
     /// Finds a take that can never fit, which a pause would hide until its turn had come.
     pub fn vet(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
-        if matches!(wants, [want] if want.cost <= self.vetted_cost) {
+        if matches!(wants, [want] if want.takes == 1 && want.cost <= self.vetted_cost) {
             return None;
         }
         let unfit = self.rules.judge.never_fits(now, wants);
         if let ([want], None) = (wants, &unfit) {
-            self.vetted_cost = want.cost;
+            self.vetted_cost = self.vetted_cost.max(want.cost);
         }
         unfit
     }
@@ -190,6 +190,18 @@ impl Book {
     pub fn remove_hold(&mut self, index: usize) -> Hold {
         self.local_judge().roll_back();
         self.holds.remove(index)
+    }
+
+    /// Uses the hold at `index` for `want`. What its run's later takes need stays set aside.
+    pub fn spend_hold(&mut self, now: Instant, index: usize, want: &Quota) {
+        let hold = self.remove_hold(index);
+        let rest = hold.want.after(want);
+        if let (Some(lease), Some(remote)) = (hold.lease(), &mut self.remote) {
+            remote.spend(now, lease, want, rest.as_ref().map(|rest| rest.cost));
+        }
+        if let Some(want) = rest {
+            self.holds.insert(index, Hold { want, ..hold });
+        }
     }
 
     /// Whether to stop setting grants aside. None is for "as before": starting again only when half have

@@ -62,7 +62,7 @@ pub enum TakeError {
         /// The most that is allowed.
         limit: usize,
     },
-    /// Split the take.
+    /// Split the take. A refused take counts with its run's earlier ones from the same quotas.
     #[error("one take may name at most {limit} quotas")]
     #[non_exhaustive]
     TooMany {

@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 
 use super::Quota;
 use super::ledger::Report;
-use super::out::Running;
+use super::out::{Out, Running};
 use crate::model::{About, Admission, FinishedRun, Instant, Pause, Priority, Scope, Start};
 use crate::policy::{Chain, Host, Memo, Policy, ScopedMemos};
 
@@ -134,18 +134,21 @@ impl Judge {
 
     /// Which of `wants` would not fit even if nothing had been used, and why.
     pub fn never_fits(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
-        let alone: Vec<_> =
-            wants.iter().map(|want| self.ask_afresh(now, std::slice::from_ref(want))).collect();
+        let alone: Vec<_> = wants.iter().map(|want| self.ask_afresh(now, &[want.at_once()])).collect();
         for (want, answer) in wants.iter().zip(&alone) {
             if let Admission::Never(reason) = answer {
                 return Some((want.clone(), reason.clone()));
             }
         }
-        let [_, .., last] = wants else { return None };
+        let last = wants.last()?;
+        let parts = match wants.iter().map(|want| want.takes as usize).sum() {
+            1 => return None,
+            takes if takes > wants.len() => format!("the {takes} takes"),
+            subjects => format!("the {subjects} subjects of this take"),
+        };
         let clash = alone.iter().all(|answer| *answer == Admission::Go)
             && self.ask_afresh(now, wants) != Admission::Go;
-        clash
-            .then(|| (last.clone(), format!("the {} subjects of this take do not fit together", wants.len())))
+        clash.then(|| (last.clone(), format!("{parts} do not fit together")))
     }
 
     fn ask_afresh(&mut self, now: Instant, wants: &[Quota]) -> Admission {
@@ -157,8 +160,9 @@ impl Judge {
                 link.set_memos_of(About::new(&want.subject, &group), &ScopedMemos::default());
             }
         }
-        let mut answers =
-            (0..).zip(wants).map(|(all, want)| self.admit(now, want, Running { all, in_group: 0 }, true));
+        let mut answers = wants.iter().enumerate().map(|(index, want)| {
+            self.admit(now, want, Out::default().with(want, wants[..index].iter()), true)
+        });
         let answer = answers.find(|answer| *answer != Admission::Go).unwrap_or(Admission::Go);
         self.roll_back();
         answer
@@ -178,10 +182,15 @@ impl Judge {
     }
 
     pub fn roll_back(&mut self) {
-        while let Some(step) = self.undo.pop() {
-            for (link, memos) in self.chain.links_mut().iter_mut().zip(&step.memos) {
-                link.set_memos_of(About::new(&step.subject, &step.group), memos);
-            }
+        while self.on_trial() {
+            self.undo_step();
+        }
+    }
+
+    fn undo_step(&mut self) {
+        let Some(step) = self.undo.pop() else { return };
+        for (link, memos) in self.chain.links_mut().iter_mut().zip(&step.memos) {
+            link.set_memos_of(About::new(&step.subject, &step.group), memos);
         }
     }
 
@@ -235,13 +244,39 @@ impl Judge {
             priority: Priority::Normal,
             failures: 0,
             last_run: None,
-            running: running.all,
-            running_in_group: running.in_group,
+            running: running.all.saturating_add(want.takes - 1),
+            running_in_group: running.in_group.saturating_add(want.takes - 1),
             live: true,
         }
     }
 
     fn admit(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
+        if want.takes > 1
+            && let Some(pause) = self.pause_between_takes(now, want, running)
+        {
+            return Admission::Wait(pause);
+        }
+        self.admit_whole(now, want, running, commit)
+    }
+
+    /// A policy that spaces calls admits any cost at once, and would then refuse the run's next take.
+    fn pause_between_takes(&mut self, now: Instant, want: &Quota, running: Running) -> Option<Pause> {
+        if self.admit_whole(now, want, running, false) != Admission::Go {
+            return None;
+        }
+        let last = want.at_once().cost(want.cost.min(1));
+        self.note(now, want);
+        self.admit_whole(now, &want.at_once().cost(want.cost - last.cost), running, true);
+        let answer = self.admit_whole(now, &last, running, false);
+        self.undo_step();
+        match answer {
+            // The run's own earlier call may end such a pause, as a breaker's probe does.
+            Admission::Wait(pause) if !pause.wake_on_finish => Some(pause),
+            _ => None,
+        }
+    }
+
+    fn admit_whole(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
         let start = self.start(now, want, running);
         let Ok(answer) = self.chain.admit(About::new(&want.subject, &want.group()), &start) else {
             // The subject alone waits, since it may be what the policy cannot stomach.

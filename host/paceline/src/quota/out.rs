@@ -26,8 +26,8 @@ impl Out {
         let mut running =
             Running { all: self.all, in_group: self.by_group.get(&group).copied().unwrap_or(0) };
         for other in ahead {
-            running.all += 1;
-            running.in_group += u32::from(other.group_name() == group);
+            running.all += other.takes;
+            running.in_group += if other.group_name() == group { other.takes } else { 0 };
         }
         running
     }

@@ -15,6 +15,8 @@ pub struct Quota {
     pub(crate) name: SmolStr,
     pub(crate) subject: SmolStr,
     pub(crate) cost: u32,
+    /// Above 1 only in a line, for a key whose run spends the cost in so many takes.
+    pub(super) takes: u32,
 }
 
 impl Quota {
@@ -25,7 +27,7 @@ impl Quota {
 
     /// One unit of the quota that a policy file calls `[quota.NAME]`, with the empty subject.
     pub fn named(name: impl AsRef<str>) -> Self {
-        Self { name: SmolStr::new(name), subject: SmolStr::default(), cost: 1 }
+        Self { name: SmolStr::new(name), subject: SmolStr::default(), cost: 1, takes: 1 }
     }
 
     /// Whose budget it is: an account, a zone, a domain. The policy sees it as its key, and the text
@@ -72,7 +74,27 @@ impl Quota {
         self.same_budget(other) && self.cost >= other.cost
     }
 
-    fn same_budget(&self, other: &Self) -> bool {
+    /// Adds a later take from the same budget.
+    pub(super) fn add(&mut self, later: &Self) {
+        self.cost = self.cost.saturating_add(later.cost);
+        self.takes = self.takes.saturating_add(later.takes);
+    }
+
+    /// What is left of a grant for this after the take `used`, if more takes are to come.
+    pub(super) fn after(&self, used: &Self) -> Option<Self> {
+        (self.takes > 1 && self.covers(used)).then(|| Self {
+            cost: self.cost - used.cost,
+            takes: self.takes - 1,
+            ..self.clone()
+        })
+    }
+
+    /// The same cost in one take.
+    pub(super) fn at_once(&self) -> Self {
+        Self { takes: 1, ..self.clone() }
+    }
+
+    pub(super) fn same_budget(&self, other: &Self) -> bool {
         self.name == other.name && self.subject == other.subject
     }
 }

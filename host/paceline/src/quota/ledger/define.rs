@@ -31,6 +31,7 @@ impl Ledger {
         for ticket in own.map(|(_, ticket)| *ticket).collect::<Vec<_>>() {
             self.dismiss(ticket);
         }
+        self.tabs.retain(|caller, _| !matches!(caller, Caller::Key(of, _) if *of == account));
         self.controllers.remove(&account);
         for name in self.books.keys().cloned().collect::<Vec<_>>() {
             match self.books.get_mut(&name) {

@@ -5,6 +5,7 @@ mod explain;
 mod saved;
 mod serve;
 mod stored;
+mod tab;
 mod take;
 mod waiter;
 
@@ -15,9 +16,10 @@ use arcstr::ArcStr;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
+use self::tab::Tab;
 use self::waiter::{Controller, Stage, Waiter};
 use super::book::{Book, Mode};
-use super::line::{Gate, Line, Ticket};
+use super::line::{Gate, Line, Ticket, shrink};
 use super::request::{by_quota, sort};
 use super::{Quota, QuotaStatus};
 use crate::model::{Instant, Outcome};
@@ -66,6 +68,8 @@ pub struct Ledger {
     line: Line,
     waiters: HashMap<Ticket, Waiter>,
     tickets: HashMap<Caller, Ticket>,
+    /// Of the keys whose current run has taken something.
+    tabs: HashMap<Caller, Tab>,
     next_ticket: Ticket,
     /// Waiters by the name of each quota that they want.
     waiting: HashMap<SmolStr, usize>,
@@ -106,6 +110,7 @@ impl Ledger {
         if !deferred {
             return self.forget(now, caller);
         }
+        let tab = self.close_tab(caller);
         let ticket = self.tickets.get(caller).copied();
         let refused = ticket.and_then(|ticket| self.waiter(ticket).refused.take());
         let (Some(ticket), Some(mut wants)) = (ticket, refused) else {
@@ -114,13 +119,16 @@ impl Ledger {
             return self.woken.push_back(caller.clone());
         };
         let waiter = &self.waiters[&ticket];
-        if matches!(waiter.stage, Stage::Granted(_) | Stage::Late(_)) {
-            // It was refused before it got to its grant. It needs both, or the two would take turns for ever.
-            let unused = waiter.wants.iter().filter(|old| wants.iter().all(|new| new.name != old.name));
-            let unused: Vec<_> = unused.take(Quota::MAX_PER_TAKE - wants.len()).cloned().collect();
-            wants.extend(unused);
+        let mut several_takes = tab.repeats_a_quota(&wants);
+        if let Some(before) = tab.woken_for.or_else(|| waiter.is_woken().then(|| waiter.wants.clone())) {
+            // It needs what it was woken for too, or its quotas would take turns for ever.
+            let others = before.iter().filter(|old| wants.iter().all(|new| new.name != old.name));
+            let others: Vec<_> = others.take(Quota::MAX_PER_TAKE - wants.len()).cloned().collect();
+            several_takes |= !others.is_empty();
+            wants.extend(others);
             sort(&mut wants);
         }
+        self.waiter(ticket).several_takes = several_takes;
         self.release(ticket, |_| true);
         self.set_wants(ticket, wants.into());
         self.join_line(ticket);
@@ -129,6 +137,7 @@ impl Ledger {
 
     /// Takes the caller out of the line. Its grants pass on.
     pub fn forget(&mut self, now: Instant, caller: &Caller) {
+        self.close_tab(caller);
         if let Some(&ticket) = self.tickets.get(caller) {
             let waiter = self.waiter(ticket);
             let (wants, refused) = (waiter.wants.clone(), waiter.refused.take());
@@ -162,8 +171,7 @@ impl Ledger {
 
     /// Whether the caller was woken, and has not yet taken what it waited for.
     pub fn was_woken(&self, caller: &Caller) -> bool {
-        let stage = self.tickets.get(caller).map(|ticket| self.waiters[ticket].stage);
-        matches!(stage, Some(Stage::Granted(_) | Stage::Late(_)))
+        self.tickets.get(caller).is_some_and(|ticket| self.waiters[ticket].is_woken())
     }
 
     /// Every quota, in order of name.
@@ -174,9 +182,17 @@ impl Ledger {
             .collect()
     }
 
+    fn close_tab(&mut self, caller: &Caller) -> Tab {
+        let tab = self.tabs.remove(caller);
+        shrink(&mut self.tabs);
+        tab.unwrap_or_default()
+    }
+
     /// A take of several units is no longer wanted. Its pauses may be longer than smaller takes need.
     fn give_up(&mut self, wants: &[Quota]) {
-        for want in by_quota(wants).filter(|same| same.len() > 1 || same[0].cost > 1).flatten() {
+        for want in
+            by_quota(wants).filter(|same| same.len() > 1 || same[0].cost > 1 || same[0].takes > 1).flatten()
+        {
             Gate::around(want).iter().for_each(|gate| self.line.open(gate));
         }
     }

@@ -68,7 +68,7 @@ impl Ledger {
             Caller::Task(_) => None,
         };
         let closed = busy.or_else(|| self.closed_gate(&wants)).map(Obstacle::Gate);
-        match closed.or_else(|| self.ask(now, &wants)) {
+        match closed.or_else(|| self.ask(now, Some(ticket), &wants)) {
             Some(Obstacle::Gate(gate)) => {
                 self.keep_turn(now, ticket, &gate);
                 self.line.park(ticket, &gate);
@@ -91,7 +91,7 @@ impl Ledger {
     }
 
     /// Asks every quota that decides in this process, and closes a gate for each refusal.
-    pub(super) fn ask(&mut self, now: Instant, wants: &[Quota]) -> Option<Obstacle> {
+    pub(super) fn ask(&mut self, now: Instant, waiter: Option<Ticket>, wants: &[Quota]) -> Option<Obstacle> {
         let mut refused = false;
         for same in by_quota(wants) {
             let Some(book) = self.books.get_mut(&same[0].name).filter(|book| book.mode() != Mode::Store)
@@ -99,6 +99,9 @@ impl Ledger {
                 continue;
             };
             if let Err((want, answer)) = book.ask(now, same) {
+                if waiter.is_some_and(|ticket| self.drop_if_stuck(ticket, &want, &answer)) {
+                    return Some(Obstacle::Gate(Gate::Entrance));
+                }
                 match self.obey(now, want, answer) {
                     Obstacle::Gate(_) => refused = true,
                     never => return Some(never),
@@ -106,6 +109,23 @@ impl Ledger {
             }
         }
         refused.then(|| self.closed_gate(wants).map(Obstacle::Gate)).flatten()
+    }
+
+    /// Takes for several subjects may fit only one after another, as while a breaker waits for its probe, and
+    /// would then hold up the line. So one that twice in a row must wait for a call to finish is left out.
+    pub(super) fn drop_if_stuck(&mut self, ticket: Ticket, want: &Quota, answer: &Admission) -> bool {
+        let waiter = self.waiter(ticket);
+        let follows_another = waiter.wants.iter().find(|other| other.name == want.name) != Some(want);
+        let is_stuck = waiter.several_takes
+            && follows_another
+            && matches!(answer, Admission::Wait(pause) if pause.wake_on_finish);
+        let before = std::mem::replace(&mut waiter.stuck_at, is_stuck.then(|| want.clone()));
+        if before.is_none() || before != waiter.stuck_at {
+            return false;
+        }
+        let others = waiter.wants.iter().filter(|other| *other != want).cloned().collect();
+        self.set_wants(ticket, others);
+        true
     }
 
     /// Acts on an answer other than go.
@@ -146,7 +166,7 @@ impl Ledger {
         if let Some(younger) = self.overdue {
             self.release(younger, |_| true);
         }
-        if self.ask(now, &wants).is_none() {
+        if self.ask(now, None, &wants).is_none() {
             self.hold(now, ticket, &wants);
             self.set_deadline(ticket, Some(until));
             self.overdue = Some(ticket);

@@ -85,6 +85,9 @@ impl Ledger {
             (Some(_), Answer::Never(reason)) => Admission::Never(reason),
         };
         self.release(ticket, |_| true);
+        if self.drop_if_stuck(ticket, &want, &refusal) {
+            return self.join_line(ticket);
+        }
         match self.obey(now, want, refusal) {
             Obstacle::Gate(gate) => {
                 self.set_stage(ticket, Stage::InLine);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::serve::Obstacle;
 use super::{Caller, Ledger, Pass, Stage};
 use crate::model::{Admission, Instant, truncated};
-use crate::quota::book::{Backing, Hold, Mode};
+use crate::quota::book::{Hold, Mode};
 use crate::quota::line::{Gate, Ticket};
 use crate::quota::request::{self, by_quota};
 use crate::quota::{Quota, TakeError};
@@ -34,21 +34,43 @@ impl Ledger {
         }
         let obstacle = self.check(now, ticket, &wants).or_else(|| self.charge(now, &wants));
         let taken = match obstacle {
-            None => Ok(self.issue(now, ticket, wants)),
+            None => Ok(self.issue(now, caller, wants)),
             Some(obstacle) => {
                 let error = self.refuse(now, caller, &wants, obstacle);
-                match caller.filter(|_| error.is_refusal()) {
-                    Some(caller) => {
-                        let ticket = self.enrol(now, caller);
-                        self.waiter(ticket).refused = Some(wants);
-                    }
-                    None => self.give_up(&wants),
+                let waits = caller.filter(|_| error.is_refusal());
+                let error =
+                    waits.and_then(|caller| self.note_refusal(now, caller, &wants).err()).unwrap_or(error);
+                if caller.is_none() || !error.is_refusal() {
+                    self.give_up(&wants);
                 }
                 Err(error)
             }
         };
         self.handle_timeout(now);
         taken
+    }
+
+    /// Notes what the caller will wait for if its run ends here, unless that could never be granted.
+    fn note_refusal(&mut self, now: Instant, caller: &Caller, wants: &[Quota]) -> Result<(), TakeError> {
+        let tab = self.tabs.get(caller).filter(|tab| tab.repeats_a_quota(wants));
+        let sums = tab.map(|tab| tab.with_earlier(wants));
+        if let Some(sums) = &sums {
+            if sums.len() > Quota::MAX_PER_TAKE {
+                return Err(TakeError::TooMany { limit: Quota::MAX_PER_TAKE });
+            }
+            if let Some((want, reason)) = self.vet(now, sums) {
+                let advice =
+                    "a deferred run needs its earlier takes again, so use wait_for for the later ones";
+                return Err(never(&want, format!("{reason}; {advice}")));
+            }
+        }
+        let ticket = self.enrol(now, caller);
+        self.waiter(ticket).refused = Some(sums.unwrap_or_else(|| wants.to_vec()));
+        Ok(())
+    }
+
+    fn vet(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
+        by_quota(wants).find_map(|same| self.books.get_mut(&same[0].name)?.vet(now, same))
     }
 
     /// Finds what, other than the policies' own last word, stands in the way.
@@ -63,10 +85,13 @@ impl Ledger {
                 return Some(Obstacle::Never(never.0, never.1));
             }
             waited_for = Some(waiter.wants.clone());
-            // It has changed its mind about these, and they must not stand in its own way.
-            self.release(ticket, |held| {
-                wants.iter().any(|want| want.name == held.name) && !wants.iter().any(|want| held.covers(want))
-            });
+            if !waiter.keeps_rest_after(wants) {
+                // It has changed its mind about these, and they must not stand in its own way.
+                self.release(ticket, |held| {
+                    wants.iter().any(|want| want.name == held.name)
+                        && !wants.iter().any(|want| held.covers(want))
+                });
+            }
         }
         let waited_for = waited_for.as_deref().unwrap_or_default();
         let (mut newcomers, mut to_ask, mut to_fetch) = (Vec::new(), Vec::new(), None);
@@ -92,7 +117,7 @@ impl Ledger {
                 newcomers.extend_from_slice(same);
             }
         }
-        self.closed_gate(&newcomers).or(to_fetch).map(Obstacle::Gate).or_else(|| self.ask(now, &to_ask))
+        self.closed_gate(&newcomers).or(to_fetch).map(Obstacle::Gate).or_else(|| self.ask(now, None, &to_ask))
     }
 
     /// Charges the quotas that decide in this process, or none of them.
@@ -123,7 +148,14 @@ impl Ledger {
         refusal.map(|(want, answer)| self.obey(now, want, answer))
     }
 
-    fn issue(&mut self, now: Instant, ticket: Option<Ticket>, wants: Vec<Quota>) -> Pass {
+    fn issue(&mut self, now: Instant, caller: Option<&Caller>, wants: Vec<Quota>) -> Pass {
+        let ticket = caller.and_then(|caller| self.tickets.get(caller)).copied();
+        if let Some(key @ Caller::Key(..)) = caller {
+            let tab = self.tabs.entry(key.clone()).or_default();
+            tab.add(&wants);
+            let waiter = ticket.map(|ticket| &self.waiters[&ticket]).filter(|waiter| waiter.is_woken());
+            tab.woken_for = tab.woken_for.take().or_else(|| waiter.map(|waiter| waiter.wants.clone()));
+        }
         let waited = ticket.map_or(Duration::ZERO, |ticket| self.use_turn(now, ticket, &wants));
         let drawn = wants.into_iter().filter_map(|want| {
             let book = self.books.get_mut(&want.name)?;
@@ -141,12 +173,17 @@ impl Ledger {
     /// Uses up the waiter's holds and its turn at the quotas of `wants`, and says how long it waited.
     fn use_turn(&mut self, now: Instant, ticket: Ticket, wants: &[Quota]) -> Duration {
         let waiter = &self.waiters[&ticket];
-        let woken = matches!(waiter.stage, Stage::Granted(_) | Stage::Late(_));
-        let (used, left): (Vec<_>, Vec<_>) =
-            waiter.wants.iter().cloned().partition(|old| wants.iter().any(|want| want.name == old.name));
-        if used.is_empty() {
+        let is_named = |old: &Quota| wants.iter().any(|want| want.name == old.name);
+        if !waiter.wants.iter().any(is_named) {
             return Duration::ZERO;
         }
+        let (woken, keeps_rest) = (waiter.is_woken(), waiter.keeps_rest_after(wants));
+        let left =
+            waiter.wants.iter().filter_map(|old| match wants.iter().find(|want| want.same_budget(old)) {
+                Some(want) => old.after(want).filter(|_| keeps_rest),
+                None => (keeps_rest || !is_named(old)).then(|| old.clone()),
+            });
+        let left: Vec<_> = left.collect();
         let waited = now - waiter.since;
         for want in wants.iter().filter(|_| woken) {
             let Some(book) = self.books.get_mut(&want.name) else { continue };
@@ -155,18 +192,16 @@ impl Ledger {
             else {
                 continue;
             };
-            let hold = book.remove_hold(index);
-            if let (Backing::Leased(lease), Some(remote)) = (hold.backing, &mut book.remote) {
-                remote.spend(now, lease, want);
-            }
-            let less_than_held = want.cost < hold.want.cost;
+            let held = &book.holds[index].want;
+            let less_than_held = held.takes == 1 && want.cost < held.cost;
+            book.spend_hold(now, index, want);
             for gate in Gate::around(want) {
                 self.line.open_if(&gate, |closure| closure.on_use || (less_than_held && closure.on_release));
             }
             self.update_full(&want.name);
         }
         if woken && !left.is_empty() {
-            self.release(ticket, |held| used.contains(held));
+            self.release(ticket, |held| !left.contains(held));
             self.set_wants(ticket, left.into());
         } else {
             self.dismiss(ticket);
@@ -185,12 +220,8 @@ impl Ledger {
             Obstacle::Gate(gate) => gate,
             Obstacle::Never(want, reason) => return never(&want, reason),
         };
-        for same in by_quota(wants) {
-            if let Some((want, reason)) =
-                self.books.get_mut(&same[0].name).and_then(|book| book.vet(now, same))
-            {
-                return never(&want, reason);
-            }
+        if let Some((want, reason)) = self.vet(now, wants) {
+            return never(&want, reason);
         }
         let stored = wants.iter().find(|want| self.books[&want.name].mode() == Mode::Store);
         if let (None, Some(want)) = (caller, stored) {

@@ -35,10 +35,29 @@ pub(super) struct Waiter {
     pub patience: Duration,
     /// How often its turn came at one quota and another refused.
     pub bounces: u32,
-    /// The last take of its current run, if that was refused.
+    /// Its run spends `wants` in more than one take, so a take leaves the rest set aside.
+    pub several_takes: bool,
+    /// The want that last had to wait for a call to finish.
+    pub stuck_at: Option<Quota>,
+    /// The last take of its current run, if that was refused, with the earlier ones from the same quotas.
     pub refused: Option<Vec<Quota>>,
     /// What it was woken to be told.
     pub never: Option<Box<(Quota, String)>>,
+}
+
+impl Waiter {
+    pub fn is_woken(&self) -> bool {
+        matches!(self.stage, Stage::Granted(_) | Stage::Late(_))
+    }
+
+    /// Whether `take` is one of several that it waited for, so that the others are still to come.
+    pub fn keeps_rest_after(&self, take: &[Quota]) -> bool {
+        let is_expected = |want: &Quota| {
+            self.wants.iter().any(|old| old.covers(want))
+                || self.wants.iter().all(|old| old.name != want.name)
+        };
+        self.several_takes && take.iter().all(is_expected)
+    }
 }
 
 #[derive(Default)]
@@ -64,6 +83,8 @@ impl Ledger {
                 deadline: None,
                 patience: PATIENCE,
                 bounces: 0,
+                several_takes: false,
+                stuck_at: None,
                 refused: None,
                 never: None,
             };

@@ -147,13 +147,18 @@ impl Exchange<'_> {
             time = time.max(now - (timing.sent - local));
             time
         };
-        self.header.leases.retain(|lease| !batch.given_back.contains(&lease.id));
         for spent in &batch.spent {
-            if let Some(index) = self.header.leases.iter().position(|lease| lease.id == spent.lease) {
-                self.header.leases.remove(index);
-                self.charge(no_earlier_than(spent.at), &spent.want);
+            let leases = &mut self.header.leases;
+            let Some(index) = leases.iter().position(|lease| lease.id == spent.lease) else { continue };
+            match spent.left {
+                None => drop(leases.remove(index)),
+                Some(left) if left < leases[index].cost => leases[index].cost = left,
+                // It was sent again, after an exchange that was committed but not confirmed.
+                Some(_) => continue,
             }
+            self.charge(no_earlier_than(spent.at), &spent.want);
         }
+        self.header.leases.retain(|lease| !batch.given_back.contains(&lease.id));
         for reported in &batch.reports {
             let ended = no_earlier_than(reported.at);
             // Too long rather than too short, so that a policy finds the charge at or after the start.

@@ -32,6 +32,8 @@ pub(super) struct Spent {
     pub at: Instant,
     pub lease: u64,
     pub want: Quota,
+    /// The units that the lease still has, unless this was its last use.
+    pub left: Option<u32>,
 }
 
 pub(super) struct Reported {

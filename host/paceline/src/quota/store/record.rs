@@ -81,7 +81,7 @@ impl Entry {
     }
 
     pub fn want(&self) -> Quota {
-        Quota { name: SmolStr::default(), subject: self.subject.clone(), cost: self.cost }
+        Quota { subject: self.subject.clone(), cost: self.cost, ..Quota::named("") }
     }
 }
 

@@ -49,8 +49,8 @@ impl Remote {
         now < lease.until && !self.in_doubt
     }
 
-    pub fn spend(&mut self, now: Instant, lease: Lease, want: &Quota) {
-        self.pending.spent.push(Spent { at: now, lease: lease.id, want: want.clone() });
+    pub fn spend(&mut self, now: Instant, lease: Lease, want: &Quota, left: Option<u32>) {
+        self.pending.spent.push(Spent { at: now, lease: lease.id, want: want.clone(), left });
     }
 
     pub fn give_back(&mut self, lease: Lease) {
@@ -95,7 +95,7 @@ impl Remote {
         let asked = holds.iter().filter(|hold| hold.backing == Backing::Asked);
         Batch {
             asks: asked.map(|hold| (hold.ticket, hold.want.clone())).collect(),
-            held: holds.iter().filter_map(|hold| Some((hold.lease()?.id, hold.want.clone()))).collect(),
+            held: holds.iter().filter_map(|hold| Some((hold.lease()?.id, hold.want.at_once()))).collect(),
             ..std::mem::take(&mut self.pending)
         }
     }

@@ -1,3 +1,4 @@
+use paceline::Outcome;
 use paceline::balance::{Call, Member, MemberState, Pool};
 use serde_json::json;
 
@@ -31,6 +32,23 @@ fn a_token_keeps_its_member_while_that_is_usable() {
     assert_eq!(three_picks(&pool, &token), "ccc");
     pool.update(named("d")).unwrap();
     assert_eq!(three_picks(&pool, &token), "ddd");
+}
+
+#[test]
+fn a_draining_member_keeps_its_sessions_until_it_fails_and_gets_no_others() {
+    let pool = sticky("web", None);
+    let token = first_token(&pool);
+    pool.update([Member::new("a").with_state(MemberState::Draining), Member::new("b")]).unwrap();
+    assert_eq!([three_picks(&pool, &token), three_picks(&pool, "")], ["aaa", "bbb"]);
+    for _ in 0..5 {
+        let mut call = Call::new().affinity(&token);
+        let pick = pool.pick_for(&mut call).unwrap();
+        assert_eq!(pick.member().name(), "a");
+        pick.finish(Outcome::Failed);
+        assert_eq!(pool.pick_for(&mut call).unwrap().member().name(), "b", "a retry");
+    }
+    assert_eq!(three_picks(&pool, &token), "bbb");
+    assert_eq!(pool.status().policy.faults, 0);
 }
 
 #[test]

@@ -70,6 +70,13 @@ impl Availability {
     }
 }
 
+/// Whether it is draining and still gets the calls that carry its token. Only members that are up are
+/// ejected, so this is what ends the sessions of a draining one that fails.
+pub(super) fn keeps_sessions(seat: &Seat, health: &Health) -> bool {
+    let is_failing = health.failures > 0 && seat.standing.failures >= health.failures;
+    seat.member().state == MemberState::Draining && seat.standing.ejected_until.is_none() && !is_failing
+}
+
 fn most_ejected(health: &Health, up: usize) -> usize {
     if health.failures == 0 || health.max_ejected == 0.0 {
         return 0;

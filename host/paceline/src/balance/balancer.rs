@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::availability::Availability;
+use super::availability::{Availability, keeps_sessions};
 use super::change::{Change, Setup};
 use super::latency::Latency;
 use super::roster::Entry;
@@ -144,21 +144,30 @@ impl Balancer {
             return Err(if self.seats.ids().is_empty() { PickError::Empty } else { PickError::Unavailable });
         }
         let affinity = call.affinity.and_then(|token| self.setup.roster.index_of_token(token));
-        if call.tried.is_empty() && !self.availability.any_warming() {
+        let draining = affinity.filter(|&index| {
+            keeps_sessions(&self.seats[self.seats.ids()[index as usize]], &self.setup.health)
+        });
+        if call.tried.is_empty() && !self.availability.any_warming() && draining.is_none() {
             return self.ask(call.hash_key, affinity);
         }
-        self.exclude_for(call, affinity)?;
+        self.exclude_for(call, affinity, draining)?;
         mem::swap(&mut self.view.excluded, &mut self.scratch);
         let chosen = self.ask(call.hash_key, affinity);
         mem::swap(&mut self.view.excluded, &mut self.scratch);
         chosen
     }
 
-    /// Fills `scratch` with the members that this call may not have.
-    fn exclude_for(&mut self, call: &Call<'_>, affinity: Option<u32>) -> Result<(), PickError> {
+    /// Fills `scratch` with the members that this call may not have. It may have the `draining` one.
+    fn exclude_for(
+        &mut self,
+        call: &Call<'_>,
+        affinity: Option<u32>,
+        draining: Option<u32>,
+    ) -> Result<(), PickError> {
         // A rest gives way to a session that is already on the member, and to a call with nowhere else to go.
         for heed_rests in [true, false] {
             self.scratch.clone_from(&self.view.excluded);
+            self.scratch.retain(|&index| Some(index) != draining);
             self.scratch.extend(call.tried.iter().filter_map(|name| self.setup.roster.index_of_name(name)));
             if heed_rests {
                 let resting = self.availability.resting(&self.seats, self.counts.picks);

@@ -15,7 +15,8 @@ pub enum MemberState {
     /// It takes calls.
     #[default]
     Up,
-    /// It is on its way out, and takes new calls only while no other member can.
+    /// It is on its way out. It keeps the sessions that have its affinity token, and takes other calls only
+    /// while no other member can.
     Draining,
     /// It takes no calls, but keeps its place in hashes, like a server marked `down` in nginx.
     Down,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use paceline::Outcome;
 use paceline::balance::{Call, Health, Member, MemberState, PickError, Pool};
 use paceline::config::Config;
+use serde::Deserialize;
 
 use crate::support::{Rig, config, member, named, numbered};
 
@@ -175,4 +176,10 @@ fn health_settings_out_of_range_are_refused_in_a_file_and_in_code() {
     health.panic_below = 50.0;
     let error = Pool::builder("test").health(health).build().unwrap_err().to_string();
     assert!(error.contains("panic_below: 50 is not a share"), "{error}");
+}
+
+#[test]
+fn settings_that_are_deserialized_directly_are_validated_too() {
+    let error = Health::deserialize(serde_json::json!({ "eject_for": "0s" })).unwrap_err();
+    assert!(error.to_string().contains("eject_for must be longer than 0s"), "{error}");
 }

@@ -59,7 +59,7 @@ async fn copies_of_a_request_go_to_different_members_and_their_results_are_recor
     assert!(matches!(attempt().await, Err(BalanceError::Client(error)) if error.is_connect()));
     assert_eq!(attempt().await.unwrap(), StatusCode::BAD_GATEWAY);
     assert_eq!(attempt().await.unwrap(), StatusCode::NOT_FOUND);
-    assert!(matches!(attempt().await, Err(BalanceError::Address(_))));
+    assert!(matches!(attempt().await, Err(BalanceError::Address { address, .. }) if address == "no address"));
     assert!(matches!(attempt().await, Err(BalanceError::Pick(PickError::Exhausted))));
     assert_eq!(
         pool.status().members.iter().map(|member| member.failed_calls).collect::<Vec<_>>(),

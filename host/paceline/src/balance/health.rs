@@ -8,28 +8,22 @@ use serde::{Deserialize, Deserializer};
 use crate::config::Span;
 
 /// When a pool stops sending calls to a member, and how it takes the member back.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(remote = "Self", default, deny_unknown_fields, expecting = "a table of health settings")]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Health {
     /// This many failed calls in a row eject a member. Zero turns ejection off.
     pub failures: u32,
     /// How long the first ejection lasts. The second lasts twice that, the third three times, and so on.
-    #[serde(deserialize_with = "duration")]
     pub eject_for: Duration,
     /// The longest ejection. If `eject_for` is longer, every ejection lasts `eject_for`.
-    #[serde(deserialize_with = "duration")]
     pub max_eject_for: Duration,
     /// The share of the members, from 0 to 1, that may be ejected at once. Any share above zero lets a
     /// pool of two or more eject one.
-    #[serde(deserialize_with = "share")]
     pub max_ejected: f64,
     /// While less than this share of the members is healthy, the ejected ones get calls too. Members that
     /// are marked down never do. Zero turns this off.
-    #[serde(deserialize_with = "share")]
     pub panic_below: f64,
     /// A member that joins or returns takes this long to reach its full share of calls. Zero is off.
-    #[serde(deserialize_with = "duration")]
     pub slow_start: Duration,
 }
 
@@ -59,9 +53,31 @@ impl Health {
     }
 }
 
+/// Reads a [`Health`] without validating it. The function that serde derives is as private as this type.
+#[derive(Deserialize)]
+#[serde(
+    remote = "Health",
+    default = "Health::default",
+    deny_unknown_fields,
+    expecting = "a table of health settings"
+)]
+struct Unchecked {
+    failures: u32,
+    #[serde(deserialize_with = "duration")]
+    eject_for: Duration,
+    #[serde(deserialize_with = "duration")]
+    max_eject_for: Duration,
+    #[serde(deserialize_with = "share")]
+    max_ejected: f64,
+    #[serde(deserialize_with = "share")]
+    panic_below: f64,
+    #[serde(deserialize_with = "duration")]
+    slow_start: Duration,
+}
+
 impl<'de> Deserialize<'de> for Health {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        let health = Self::deserialize(input)?;
+        let health = Unchecked::deserialize(input)?;
         health.validate().map_err(D::Error::custom)?;
         Ok(health)
     }

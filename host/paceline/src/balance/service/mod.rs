@@ -55,8 +55,12 @@ pub enum BalanceError<E> {
     #[error(transparent)]
     Pick(PickError),
     /// Nothing was sent, and it counts as the member's failure. Correct its address.
-    #[error("the member's address \"{}\" is neither host:port nor scheme://host:port", Printable(.0))]
-    Address(String),
+    #[error("the member's address \"{}\" is neither host:port nor scheme://host:port", Printable(address))]
+    #[non_exhaustive]
+    Address {
+        /// As the member has it.
+        address: String,
+    },
     /// The wrapped client failed.
     #[error(transparent)]
     Client(E),
@@ -86,7 +90,7 @@ fn direct<B, E>(pool: &Pool, request: &mut Request<B>) -> Result<Pick, BalanceEr
     let picked = request.extensions().get::<Route>().map_or_else(|| pool.pick(), |route| route.pick(pool));
     let pick = picked.map_err(BalanceError::Pick)?;
     let Some(uri) = at_address(request.uri(), pick.member().address()) else {
-        let error = BalanceError::Address(pick.member().address().into());
+        let error = BalanceError::Address { address: pick.member().address().into() };
         pick.finish(Outcome::Failed);
         return Err(error);
     };

@@ -67,7 +67,7 @@ fn explain_names_the_dedup_limit_or_quota_that_keeps_a_key_back() {
             "[quota.api]\npolicy = \"rate\"\nsettings = { overall = { every = \"1h\" } }",
             "--take api",
             "quota",
-            "in line for quota api: api is paused for ",
+            "in line for quota api: api is paused by the policy ",
         ),
     ] {
         let rig = Rig::start_in(crate::rig::Terminal::at(""), &format!("workers = 1\n{policies}"), options);

@@ -7,7 +7,7 @@ use paceline::{Builder, Cause, Controller, Done, Event, Failure, Handle, Outcome
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::support::{SECOND, api, assert_says, bucket, config, status, table};
+use crate::support::{SECOND, api, bucket, config, status, table};
 
 fn builder(policy_file: &str, quotas: &Quotas) -> Builder {
     Controller::builder("test").config(config(policy_file)).quotas(quotas.clone())
@@ -43,7 +43,10 @@ async fn two_controllers_share_one_budget_and_one_line() {
     let second = start(builder("", &quotas), &["c"], reconcile).await;
     sleep(SECOND).await;
     first.send(Event::new("d", Cause::Created)).unwrap();
-    assert_says(serde_json::to_string(&second.explain("c")).unwrap(), "quota api: api is paused for");
+    let explained = serde_json::to_value(second.explain("c")).unwrap();
+    assert_eq!(explained["decided_by"], "rate");
+    assert_eq!(explained["detail"], "quota api: api is paused");
+    assert_eq!(explained["seconds_left"].as_f64().map(f64::round), Some(8.0));
     first.settled().await;
     assert_eq!(*calls.lock(), ["a@0", "b@10", "c@20", "d@30"]);
 }

@@ -61,9 +61,10 @@ fn a_subject_or_a_group_that_is_out_of_tokens_blocks_no_other() {
     }
     bench.run_until(60.0);
     assert_eq!(bench.story(), "1@0 3@1 5@2");
-    assert_says(
-        bench.ledger.waits_for(bench.now, &caller("2")).unwrap(),
-        "quota api (a/x): api is paused for 59m",
+    let holdup = bench.ledger.waits_for(bench.now, &caller("2")).unwrap();
+    assert_eq!(
+        (holdup.detail.as_str(), holdup.left),
+        ("quota api (a/x): api is paused", Some(SECOND * 3540))
     );
 }
 

@@ -74,7 +74,10 @@ fn obstacle(key: &Explanation) -> String {
         }
         WaitsFor::OverallLimit => format!("is paused with every other key by the limit policy {by}"),
         WaitsFor::Hold => format!("is under an operator's hold on {by}"),
-        WaitsFor::Quota => format!("waits in line for {}", key.decided_by.as_deref().unwrap_or("a quota")),
+        WaitsFor::Quota => {
+            let by = key.decided_by.as_ref().map(|by| format!(" by the policy {by}")).unwrap_or_default();
+            format!("waits in line for {}{by}", key.detail.as_deref().unwrap_or("a quota"))
+        }
         WaitsFor::Event if key.failures > 0 => "has given up, and waits for an event or a release".into(),
         WaitsFor::Event => "is idle until its next event".into(),
         other => format!("waits for {other:?}"),

@@ -53,7 +53,13 @@ impl Handle {
         drop(core);
         match explanation.waits_for {
             WaitsFor::Worker if !may_start => explanation.waits_for = WaitsFor::Controller,
-            WaitsFor::Quota => explanation.decided_by = self.shared.services.account.waits_for(key),
+            WaitsFor::Quota => {
+                if let Some(holdup) = self.shared.services.account.waits_for(key) {
+                    explanation.left = holdup.left;
+                    explanation.decided_by = holdup.decided_by;
+                    explanation.detail = Some(holdup.detail);
+                }
+            }
             _ => {}
         }
         Some(explanation)

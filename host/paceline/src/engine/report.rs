@@ -66,6 +66,7 @@ impl Engine {
             waits_for,
             left: until.map(|until| until - now),
             decided_by,
+            detail: None,
             pending: view.pending,
             last_error,
             runs,

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use arcstr::ArcStr;
 use smol_str::SmolStr;
 
-use super::ledger::{AccountId, Caller, Report};
+use super::ledger::{AccountId, Caller, Holdup, Report};
 use super::rules::Prepared;
 use super::{Permit, Quota, Quotas, TakeError, request};
 use crate::config::Config;
@@ -118,7 +118,7 @@ impl Account {
         });
     }
 
-    pub fn waits_for(&self, key: &str) -> Option<String> {
+    pub fn waits_for(&self, key: &str) -> Option<Holdup> {
         self.quotas.with(|state, now| state.ledger.waits_for(now, &self.caller(&key.into())))
     }
 

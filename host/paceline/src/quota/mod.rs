@@ -53,7 +53,7 @@ pub use status::{QuotaStatus, StoreStatus};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use super::ledger::{AccountId, Caller, Ledger, Pass, Report};
+    pub use super::ledger::{AccountId, Caller, Holdup, Ledger, Pass, Report};
     #[cfg(feature = "tower")]
     pub use super::response::retry_after;
     pub use super::rules::Prepared;

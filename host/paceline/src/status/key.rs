@@ -19,11 +19,13 @@ pub struct Explanation {
     pub failures: u32,
     /// What stands between it and its next run.
     pub waits_for: WaitsFor,
-    /// How long that still lasts, where it has an end.
+    /// How long that still lasts, where it has an end. In a quota's line, older keys go first after that.
     #[serde(rename = "seconds_left", with = "formats::optional_seconds")]
     pub left: Option<Duration>,
-    /// Who said so: the policy's origin or the hold's glob. For quotas, their names and what holds the key up.
+    /// Who said so: the policy's origin or the hold's glob. A chain's origins are joined by " or ".
     pub decided_by: Option<String>,
+    /// For a key in line, its quotas and what holds it up. It is for people, and its wording may change.
+    pub detail: Option<String>,
     /// The cause of its most urgent unserved event.
     pub pending: Option<Cause>,
     /// The error of its last run.

@@ -16,6 +16,7 @@ use arcstr::ArcStr;
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
+pub use self::explain::Holdup;
 use self::tab::Tab;
 use self::waiter::{Controller, Stage, Waiter};
 use super::book::{Book, Mode};

@@ -5,7 +5,7 @@ use paceline::{Cause, Controller, Done, Event, Outcome, Run};
 use paceline_test_support::PATIENCE;
 use tokio::time::timeout;
 
-use crate::bench::{Bench, caller};
+use crate::bench::{Bench, FIRST, caller};
 use crate::store::{assert_refused, get};
 use crate::support::{api, assert_says, bucket, config, status, table};
 use crate::valkey::Valkey;
@@ -70,8 +70,15 @@ fn a_key_waits_for_all_that_its_run_takes_from_one_quota() {
 
 #[test]
 fn a_take_from_another_quota_between_two_from_one_is_waited_for_too() {
-    let mut bench = with_rivals(&(bucket("a", "1s", 2) + &bucket("b", "20s", 1)), &["a", "b"]);
-    assert!(run_to_the_end(&mut bench, &["a", "b", "a"].map(Quota::named)).is_ok());
+    let mut bench = with_rivals(&(bucket("a", "1s", 2) + &bucket("b", "1s", 1)), &["a", "b"]);
+    let takes = ["a", "b", "a"].map(Quota::named);
+    assert!(run(&mut bench, &takes).is_err());
+    // Both lines keep growing, so the key gets nothing that it has not waited for.
+    let done = (1..300).any(|second| {
+        ["a", "b"].iter().for_each(|name| _ = bench.run(&format!("{name}{second}"), Quota::named(name)));
+        !bench.advance(f64::from(second), |key| key != KEY).is_empty() && run(&mut bench, &takes).is_ok()
+    });
+    assert!(done, "{}", bench.story());
 }
 
 #[test]
@@ -85,6 +92,29 @@ fn the_rest_of_a_grant_is_kept_from_the_line_until_its_run_ends() {
     assert!(bench.stall_until(121.0).is_empty());
     bench.ledger.settle(bench.now, &caller(KEY), false);
     assert_eq!(bench.stall_until(121.0), ["behind"]);
+}
+
+#[test]
+fn a_key_that_comes_late_for_its_grant_still_waits_for_the_sum() {
+    let mut bench = Bench::new(&bucket("api", "1m", 2));
+    bench.run("first", api());
+    assert!(run(&mut bench, &[api(), api()]).unwrap_err().is_refusal());
+    assert_eq!(bench.stall_until(130.0), [KEY]);
+    assert_eq!(bench.drain(&api()), 2);
+    assert!(run(&mut bench, &[api(), api()]).unwrap_err().is_refusal());
+    assert!(bench.stall_until(249.0).is_empty());
+    assert_eq!(bench.stall_until(250.0), [KEY]);
+    assert_eq!(run(&mut bench, &[api(), api()]), Ok(()));
+}
+
+#[test]
+fn a_key_whose_sum_no_longer_fits_is_woken_to_hear_so() {
+    let mut bench = Bench::new(&bucket("api", "1m", 2));
+    bench.run("first", api());
+    assert!(run(&mut bench, &[api(), api()]).unwrap_err().is_refusal());
+    bench.apply(FIRST, &bucket("api", "1m", 1));
+    assert_eq!(bench.stall_until(0.0), [KEY]);
+    assert_says(run(&mut bench, &[api(), api()]).unwrap_err(), "a cost of 2");
 }
 
 #[test]

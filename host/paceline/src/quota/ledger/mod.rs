@@ -120,16 +120,21 @@ impl Ledger {
             return self.woken.push_back(caller.clone());
         };
         let waiter = &self.waiters[&ticket];
-        let mut several_takes = tab.repeats_a_quota(&wants);
-        if let Some(before) = tab.woken_for.or_else(|| waiter.is_woken().then(|| waiter.wants.clone())) {
-            // It needs what it was woken for too, or its quotas would take turns for ever.
-            let others = before.iter().filter(|old| wants.iter().all(|new| new.name != old.name));
-            let others: Vec<_> = others.take(Quota::MAX_PER_TAKE - wants.len()).cloned().collect();
-            several_takes |= !others.is_empty();
-            wants.extend(others);
-            sort(&mut wants);
+        let before = tab.woken_for.clone().or_else(|| waiter.is_woken().then(|| waiter.wants.clone()));
+        let before = before.as_deref().unwrap_or_default();
+        // It still needs what it was woken for, or each try would win one take and lose another.
+        let was_expected =
+            |want: &Quota| before.iter().any(|old| old.covers(want) && old.takes >= want.takes);
+        if waiter.several_takes && wants.iter().all(was_expected) {
+            wants.clear();
         }
-        self.waiter(ticket).several_takes = several_takes;
+        let others = before
+            .iter()
+            .filter(|old| self.books.contains_key(&old.name) && wants.iter().all(|new| new.name != old.name));
+        let others: Vec<_> = others.take(Quota::MAX_PER_TAKE - wants.len()).cloned().collect();
+        self.waiter(ticket).several_takes = !others.is_empty() || tab.repeats_a_quota(&wants);
+        wants.extend(others);
+        sort(&mut wants);
         self.release(ticket, |_| true);
         self.set_wants(ticket, wants.into());
         self.join_line(ticket);

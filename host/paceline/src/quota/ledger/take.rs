@@ -81,7 +81,9 @@ impl Ledger {
             && let Stage::Granted(at) | Stage::Late(at) = waiter.stage
         {
             waiter.patience = waiter.patience.max((now - at).saturating_mul(2)).min(MOST_PATIENCE);
-            if let Some(never) = waiter.never.take().filter(|never| wants.contains(&never.0)) {
+            if let Some(never) =
+                waiter.never.take().filter(|never| waiter.several_takes || wants.contains(&never.0))
+            {
                 return Some(Obstacle::Never(never.0, never.1));
             }
             waited_for = Some(waiter.wants.clone());

@@ -3,17 +3,17 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::judge::{Judge, Running};
+use super::judge::Judge;
 use super::ledger::{AccountId, Report};
-use super::line::{Closure, Gate, Ticket, shrink};
+use super::line::{Closure, Gate, Ticket};
+use super::out::Out;
 use super::rules::Rules;
 use super::store::{Lease, Remote};
 use super::{Quota, QuotaStatus};
 use crate::model::{Admission, Instant, Pause, Scope};
-use crate::status::{Comparison, Disagreement, PolicyStatus, ShadowStatus};
+use crate::status::{Comparison, PolicyStatus, ShadowStatus};
 
 /// The most grants set aside at once. Each answer replays them, so they bound its cost.
 const MOST_HELD: usize = 256;
@@ -52,6 +52,10 @@ pub(super) enum Backing {
 }
 
 impl Hold {
+    pub fn lease(&self) -> Option<Lease> {
+        if let Backing::Leased(lease) = self.backing { Some(lease) } else { None }
+    }
+
     /// A question that the store has not answered is in nobody's way.
     pub fn is_granted(&self) -> bool {
         matches!(self.backing, Backing::Local | Backing::Leased(_))
@@ -79,44 +83,6 @@ pub(super) struct Book {
     pub out: Out,
     pub counts: QuotaStatus,
     pub comparison: Comparison,
-}
-
-/// The permits that are out.
-#[derive(Default)]
-pub(super) struct Out {
-    all: u32,
-    by_group: HashMap<SmolStr, u32>,
-}
-
-impl Out {
-    /// What a policy is told, with the calls `ahead` counted as out too.
-    pub fn with<'a>(&self, want: &Quota, ahead: impl Iterator<Item = &'a Quota>) -> Running {
-        let group = want.group();
-        let mut running =
-            Running { all: self.all, in_group: self.by_group.get(&group).copied().unwrap_or(0) };
-        for other in ahead {
-            running.all += 1;
-            running.in_group += u32::from(other.group_name() == group);
-        }
-        running
-    }
-
-    pub fn add(&mut self, want: &Quota) {
-        self.all += 1;
-        *self.by_group.entry(want.group()).or_default() += 1;
-    }
-
-    pub fn remove(&mut self, want: &Quota) {
-        self.all -= 1;
-        let group = want.group();
-        match self.by_group.get_mut(&group) {
-            Some(count) if *count > 1 => *count -= 1,
-            _ => {
-                self.by_group.remove(&group);
-                shrink(&mut self.by_group);
-            }
-        }
-    }
 }
 
 impl Book {
@@ -191,12 +157,12 @@ impl Book {
 
     /// Finds a take that can never fit, which a pause would hide until its turn had come.
     pub fn vet(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
-        if matches!(wants, [want] if want.cost <= self.vetted_cost) {
+        if matches!(wants, [want] if want.takes == 1 && want.cost <= self.vetted_cost) {
             return None;
         }
         let unfit = self.rules.judge.never_fits(now, wants);
         if let ([want], None) = (wants, &unfit) {
-            self.vetted_cost = want.cost;
+            self.vetted_cost = self.vetted_cost.max(want.cost);
         }
         unfit
     }
@@ -226,6 +192,18 @@ impl Book {
         self.holds.remove(index)
     }
 
+    /// Uses the hold at `index` for `want`. What its run's later takes need stays set aside.
+    pub fn spend_hold(&mut self, now: Instant, index: usize, want: &Quota) {
+        let hold = self.remove_hold(index);
+        let rest = hold.want.after(want);
+        if let (Some(lease), Some(remote)) = (hold.lease(), &mut self.remote) {
+            remote.spend(now, lease, want, rest.as_ref().map(|rest| rest.cost));
+        }
+        if let Some(want) = rest {
+            self.holds.insert(index, Hold { want, ..hold });
+        }
+    }
+
     /// Whether to stop setting grants aside. None is for "as before": starting again only when half have
     /// gone lets one replay serve many waiters.
     pub fn is_full(&self) -> Option<bool> {
@@ -239,26 +217,6 @@ impl Book {
             Mode::Local | Mode::Share if held >= MOST_HELD => Some(true),
             Mode::Local | Mode::Share => (held <= MOST_HELD / 2).then_some(false),
         }
-    }
-
-    /// Asks the shadow about a take that was `admitted` or not. It is charged only for calls that are made.
-    pub fn compare(&mut self, now: Instant, want: &Quota, admitted: bool) {
-        let Some(shadow) = &mut self.rules.shadow else { return };
-        let running = self.out.with(want, std::iter::empty());
-        let answer =
-            if admitted { shadow.charge(now, want, running) } else { shadow.ask(now, want, running) };
-        let comparison = &mut self.comparison;
-        comparison.asked += 1;
-        let count = match (shadow.is_faulting(), admitted, answer == Admission::Go) {
-            (true, ..) => return comparison.unanswered += 1,
-            (_, true, true) | (_, false, false) => return comparison.agreed += 1,
-            (_, true, false) => &mut comparison.later,
-            (_, false, true) => &mut comparison.sooner,
-        };
-        *count += 1;
-        let word = |go| if go { "go" } else { "wait" }.to_owned();
-        let key = want.subject.to_string();
-        comparison.last = Some(Disagreement { key, real: word(admitted), shadow: word(!admitted) });
     }
 
     pub fn hear(&mut self, now: Instant, want: &Quota, taken: (Instant, Mode), report: &Report) {

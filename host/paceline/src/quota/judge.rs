@@ -6,18 +6,12 @@ use smol_str::SmolStr;
 
 use super::Quota;
 use super::ledger::Report;
+use super::out::{Out, Running};
 use crate::model::{About, Admission, FinishedRun, Instant, Pause, Priority, Scope, Start};
-use crate::policy::{Chain, Host, Policy, ScopedMemos};
+use crate::policy::{Chain, Host, Memo, Policy, ScopedMemos};
 
 /// While a policy faults, a subject waits as long as the faults have lasted, within these bounds.
 const FAULT_PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
-
-/// The permits that are out.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Running {
-    pub all: u32,
-    pub in_group: u32,
-}
 
 /// A chain of policies on a timeline of its own. Instants go in and come out on the caller's.
 pub(super) struct Judge {
@@ -97,20 +91,64 @@ impl Judge {
         self.admit(now, want, running, true)
     }
 
+    /// Charges a call that can no longer be stopped to each link, whatever the others say. True if all said go.
+    pub fn impose(&mut self, now: Instant, want: &Quota, running: Running) -> bool {
+        self.roll_back();
+        let admitted = self.impose_on_trial(now, want, running);
+        self.keep();
+        admitted
+    }
+
+    /// [`Judge::impose`], until [`Judge::roll_back`] or [`Judge::keep`].
+    pub fn impose_on_trial(&mut self, now: Instant, want: &Quota, running: Running) -> bool {
+        self.note(now, want);
+        let (start, group) = (self.start(now, want, running), want.group());
+        let about = About::new(&want.subject, &group);
+        let mut admitted = true;
+        for index in 0..self.chain.links().len() {
+            let answer = self.chain.charge_link(index, about, &start);
+            admitted &= matches!(answer, Ok(Admission::Go));
+            if let Ok(Admission::Wait(pause)) = answer {
+                // A link that pauses one scope may count in the others, as `rate` does during a Retry-After.
+                let paused = self.replace_memo(index, about, pause.scope, None);
+                let _ = self.chain.charge_link(index, about, &start);
+                self.replace_memo(index, about, pause.scope, paused);
+            }
+        }
+        admitted
+    }
+
+    fn replace_memo(
+        &mut self,
+        index: usize,
+        about: About<'_>,
+        scope: Scope,
+        memo: Option<Memo>,
+    ) -> Option<Memo> {
+        let link = &mut self.chain.links_mut()[index];
+        let mut memos = link.memos_of(about, Instant::MIN);
+        let old = std::mem::replace(&mut memos[scope as usize], memo);
+        link.set_memos_of(about, &memos);
+        old
+    }
+
     /// Which of `wants` would not fit even if nothing had been used, and why.
     pub fn never_fits(&mut self, now: Instant, wants: &[Quota]) -> Option<(Quota, String)> {
-        let alone: Vec<_> =
-            wants.iter().map(|want| self.ask_afresh(now, std::slice::from_ref(want))).collect();
+        let alone: Vec<_> = wants.iter().map(|want| self.ask_afresh(now, &[want.at_once()])).collect();
         for (want, answer) in wants.iter().zip(&alone) {
             if let Admission::Never(reason) = answer {
                 return Some((want.clone(), reason.clone()));
             }
         }
-        let [_, .., last] = wants else { return None };
+        let last = wants.last()?;
+        let parts = match wants.iter().map(|want| want.takes as usize).sum() {
+            1 => return None,
+            takes if takes > wants.len() => format!("the {takes} takes"),
+            subjects => format!("the {subjects} subjects of this take"),
+        };
         let clash = alone.iter().all(|answer| *answer == Admission::Go)
             && self.ask_afresh(now, wants) != Admission::Go;
-        clash
-            .then(|| (last.clone(), format!("the {} subjects of this take do not fit together", wants.len())))
+        clash.then(|| (last.clone(), format!("{parts} do not fit together")))
     }
 
     fn ask_afresh(&mut self, now: Instant, wants: &[Quota]) -> Admission {
@@ -122,8 +160,9 @@ impl Judge {
                 link.set_memos_of(About::new(&want.subject, &group), &ScopedMemos::default());
             }
         }
-        let mut answers =
-            (0..).zip(wants).map(|(all, want)| self.admit(now, want, Running { all, in_group: 0 }, true));
+        let mut answers = wants.iter().enumerate().map(|(index, want)| {
+            self.admit(now, want, Out::default().with(want, wants[..index].iter()), true)
+        });
         let answer = answers.find(|answer| *answer != Admission::Go).unwrap_or(Admission::Go);
         self.roll_back();
         answer
@@ -143,10 +182,15 @@ impl Judge {
     }
 
     pub fn roll_back(&mut self) {
-        while let Some(step) = self.undo.pop() {
-            for (link, memos) in self.chain.links_mut().iter_mut().zip(&step.memos) {
-                link.set_memos_of(About::new(&step.subject, &step.group), memos);
-            }
+        while self.on_trial() {
+            self.undo_step();
+        }
+    }
+
+    fn undo_step(&mut self) {
+        let Some(step) = self.undo.pop() else { return };
+        for (link, memos) in self.chain.links_mut().iter_mut().zip(&step.memos) {
+            link.set_memos_of(About::new(&step.subject, &step.group), memos);
         }
     }
 
@@ -192,18 +236,48 @@ impl Judge {
         self.undo.push(Undo { subject: want.subject.clone(), group, memos });
     }
 
-    fn admit(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
-        let start = Start {
+    fn start(&self, now: Instant, want: &Quota, running: Running) -> Start {
+        Start {
             now: self.time(now),
             cost: want.cost,
             cause: None,
             priority: Priority::Normal,
             failures: 0,
             last_run: None,
-            running: running.all,
-            running_in_group: running.in_group,
+            running: running.all.saturating_add(want.takes - 1),
+            running_in_group: running.in_group.saturating_add(want.takes - 1),
             live: true,
-        };
+        }
+    }
+
+    fn admit(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
+        if want.takes > 1
+            && let Some(pause) = self.pause_between_takes(now, want, running)
+        {
+            return Admission::Wait(pause);
+        }
+        self.admit_whole(now, want, running, commit)
+    }
+
+    /// A policy that spaces calls admits any cost at once, and would then refuse the run's next take.
+    fn pause_between_takes(&mut self, now: Instant, want: &Quota, running: Running) -> Option<Pause> {
+        if self.admit_whole(now, want, running, false) != Admission::Go {
+            return None;
+        }
+        let last = want.at_once().cost(want.cost.min(1));
+        self.note(now, want);
+        self.admit_whole(now, &want.at_once().cost(want.cost - last.cost), running, true);
+        let answer = self.admit_whole(now, &last, running, false);
+        self.undo_step();
+        match answer {
+            // The run's own earlier call may end such a pause, as a breaker's probe does.
+            Admission::Wait(pause) if !pause.wake_on_finish => Some(pause),
+            _ => None,
+        }
+    }
+
+    fn admit_whole(&mut self, now: Instant, want: &Quota, running: Running, commit: bool) -> Admission {
+        let start = self.start(now, want, running);
         let Ok(answer) = self.chain.admit(About::new(&want.subject, &want.group()), &start) else {
             // The subject alone waits, since it may be what the policy cannot stomach.
             let lasted = now - *self.faulting_since.get_or_insert(now);

@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use super::{AccountId, Caller, Ledger, Stage};
+use super::{AccountId, Caller, Ledger};
 use crate::model::{Instant, Printable};
 use crate::quota::book::Book;
 use crate::quota::rules::{Prepared, Rules};
@@ -31,6 +31,7 @@ impl Ledger {
         for ticket in own.map(|(_, ticket)| *ticket).collect::<Vec<_>>() {
             self.dismiss(ticket);
         }
+        self.tabs.retain(|caller, _| !matches!(caller, Caller::Key(of, _) if *of == account));
         self.controllers.remove(&account);
         for name in self.books.keys().cloned().collect::<Vec<_>>() {
             match self.books.get_mut(&name) {
@@ -124,12 +125,7 @@ impl Ledger {
         while let Some(ticket) =
             self.books.get(name).and_then(|book| book.holds.first()).map(|hold| hold.ticket)
         {
-            self.release(ticket, |_| true);
-            match self.waiters[&ticket].stage {
-                Stage::Fetching => self.join_line(ticket),
-                Stage::Granted(at) => self.set_stage(ticket, Stage::Late(at)),
-                Stage::Outside | Stage::InLine | Stage::Late(_) => {}
-            }
+            self.take_back(ticket);
         }
     }
 }

@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::record::{self, Entry, Header, Owner, Place, Record, Snapshot, Writes, places};
-use super::{Answer, Batch, Decided, LEASE, Lease, RemoteId, Seen, unique};
+use super::messages::Seen;
+use super::record::{self, Entry, Epoch, Header, Owner, Place, Record, Snapshot, Writes, places};
+use super::{Answer, Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::model::{About, Admission, Instant, Pause, Scope};
 use crate::policy::ScopedMemos;
 use crate::quota::Quota;
-use crate::quota::book::{Book, Out};
+use crate::quota::book::Book;
 use crate::quota::judge::Judge;
 use crate::quota::line::Ticket;
+use crate::quota::out::{Out, Running};
 
 /// How long after its pause a process keeps its place in the fleet's line.
 const GRACE: Duration = Duration::from_millis(500);
@@ -36,7 +38,13 @@ impl Batch {
     pub(super) fn places(&self) -> Vec<Place> {
         let spent = self.spent.iter().map(|spent| &spent.want);
         let reported = self.reports.iter().map(|reported| &reported.want);
-        spent.chain(reported).chain(self.asks.iter().map(|(_, want)| want)).flat_map(places).collect()
+        let held = self.held.iter().map(|(_, want)| want);
+        spent
+            .chain(reported)
+            .chain(held)
+            .chain(self.asks.iter().map(|(_, want)| want))
+            .flat_map(places)
+            .collect()
     }
 }
 
@@ -47,7 +55,7 @@ pub(super) fn decide(
     timing: Timing,
 ) -> Result<Decision, String> {
     let Some(remote) = &book.remote else { return Err("the quota has no store".into()) };
-    let fresh = || Header { epoch: unique(), ..Header::default() };
+    let fresh = || Header::new(snapshot.time);
     let header = record::decode(snapshot.header.as_deref())?.unwrap_or_else(fresh);
     let now = header.now.unwrap_or(Instant::MIN).max(snapshot.time);
     let expired =
@@ -75,7 +83,8 @@ pub(super) fn decide(
     };
     exchange.notice_loss(remote.seen, batch.ends_quarantine);
     exchange.settle(batch);
-    let renewed = exchange.renew(&batch.to_renew);
+    let renewed = exchange.renew(&batch.held);
+    let overruled = exchange.overruled(&batch.held);
     let answers = exchange.ask_in_order(&batch.asks);
 
     let closed_until = exchange.header.closed_until.map(|until| exchange.local(until));
@@ -91,7 +100,7 @@ pub(super) fn decide(
         });
     let writes = Writes { header: record::encode(&header), records: changed.collect() };
     let seen = Seen { epoch: header.epoch, serial: header.serial, reach: header.reach };
-    Ok(Decision::Commit(writes, Decided { answers, renewed, seen, closed_until }))
+    Ok(Decision::Commit(writes, Decided { answers, renewed, overruled, seen, closed_until }))
 }
 
 struct Exchange<'a> {
@@ -111,12 +120,23 @@ impl Exchange<'_> {
     /// What a store has forgotten cannot be known, so it is closed until all of it would have expired.
     fn notice_loss(&mut self, seen: Option<Seen>, ends_quarantine: bool) {
         let header = &mut self.header;
-        header.closed_until.take_if(|until| *until <= self.now || ends_quarantine);
-        let lost = |seen: &Seen| seen.epoch != header.epoch || seen.serial > header.serial;
-        if let Some(seen) = seen.filter(lost).filter(|seen| !seen.reach.is_zero()) {
-            let until = self.now + (seen.reach.saturating_add(LEASE)).min(self.max_delay);
+        header.closed_until.take_if(|until| *until <= self.now);
+        if ends_quarantine && header.closed_until.take().is_some() {
+            header.epoch.reopened = true;
+        }
+        let Some(seen) = seen.filter(|seen| !seen.reach.is_zero()) else { return };
+        let same_epoch = seen.epoch.id == header.epoch.id;
+        let from_backup =
+            if same_epoch { header.serial < seen.serial } else { header.epoch.began < seen.epoch.began };
+        if from_backup {
+            header.epoch = Epoch::new(self.now);
+        } else if same_epoch {
+            return;
+        }
+        header.reach = header.reach.max(seen.reach);
+        let until = header.epoch.began + seen.reach.saturating_add(LEASE).min(self.max_delay);
+        if until > self.now && !header.epoch.reopened {
             header.closed_until = header.closed_until.max(Some(until));
-            header.reach = header.reach.max(seen.reach);
         }
     }
 
@@ -127,13 +147,18 @@ impl Exchange<'_> {
             time = time.max(now - (timing.sent - local));
             time
         };
-        self.header.leases.retain(|lease| !batch.given_back.contains(&lease.id));
         for spent in &batch.spent {
-            if let Some(index) = self.header.leases.iter().position(|lease| lease.id == spent.lease) {
-                self.header.leases.remove(index);
-                self.charge(no_earlier_than(spent.at), &spent.want);
+            let leases = &mut self.header.leases;
+            let Some(index) = leases.iter().position(|lease| lease.id == spent.lease) else { continue };
+            match spent.left {
+                None => drop(leases.remove(index)),
+                Some(left) if left < leases[index].cost => leases[index].cost = left,
+                // It was sent again, after an exchange that was committed but not confirmed.
+                Some(_) => continue,
             }
+            self.charge(no_earlier_than(spent.at), &spent.want);
         }
+        self.header.leases.retain(|lease| !batch.given_back.contains(&lease.id));
         for reported in &batch.reports {
             let ended = no_earlier_than(reported.at);
             // Too long rather than too short, so that a policy finds the charge at or after the start.
@@ -148,21 +173,32 @@ impl Exchange<'_> {
         self.header.claims.retain(|(_, claim)| claim.until > now);
     }
 
-    /// The call has been made, so if the policy has changed its mind since the lease, nothing can be done.
     fn charge(&mut self, at: Instant, want: &Quota) {
-        let (answer, kept_until) = self.with_memos(want, |judge| judge.charge(at, want, Default::default()));
-        if answer == Admission::Go {
+        let (admitted, kept_until) =
+            self.with_memos(want, |judge| judge.impose(at, want, Running::default()));
+        // After a refusal, the longest-lived memo may be a pause and no charge.
+        if admitted {
             self.header.reach = self.header.reach.max(kept_until - at);
         }
     }
 
-    fn renew(&mut self, ids: &[u64]) -> Vec<Lease> {
-        let own = self.header.leases.iter_mut().filter(|lease| ids.contains(&lease.id));
+    fn renew(&mut self, held: &[(u64, Quota)]) -> Vec<Lease> {
+        let own = self.header.leases.iter_mut().filter(|lease| held.iter().any(|(id, _)| *id == lease.id));
         let renewed = own.map(|lease| {
             lease.until = self.now + LEASE;
             Lease { id: lease.id, until: self.timing.sent + LEASE }
         });
         renewed.collect()
+    }
+
+    /// The leases that the policies would refuse now, even with nothing ahead of them. They stay in the
+    /// header until they are given back, since they may have been spent while the store was read.
+    fn overruled(&mut self, held: &[(u64, Quota)]) -> Vec<u64> {
+        let now = self.now;
+        let refused = held.iter().filter(|(_, want)| {
+            self.with_memos(want, |judge| judge.ask(now, want, Running::default())).0 != Admission::Go
+        });
+        refused.map(|(id, _)| *id).collect()
     }
 
     /// A pause holds for the later questions in its scope, or small takes would go before a large one.
@@ -197,8 +233,12 @@ impl Exchange<'_> {
         // so draw no less on what they share with this one.
         let (answer, _) = self.with_memos(want, |judge| {
             for (index, other) in ahead.iter().enumerate() {
-                let answer = judge.charge_on_trial(now, other, out.with(other, ahead[..index].iter()));
-                if matches!(answer, Admission::Wait(pause) if index >= leased && other.shares(pause.scope, want)) {
+                let running = out.with(other, ahead[..index].iter());
+                if index < leased {
+                    judge.impose_on_trial(now, other, running);
+                } else if let answer @ Admission::Wait(pause) = judge.charge_on_trial(now, other, running)
+                    && other.shares(pause.scope, want)
+                {
                     return answer;
                 }
             }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use paceline::policy::Policy;
+use paceline::policy::internals::standard_names;
 use paceline_test_support::in_repository;
 
 use crate::guests::{ROGUE_FILE, assert_says, misdeeds};
@@ -31,7 +32,7 @@ fn check_rogue(args: &[&str], code: i32) -> String {
 
 #[test]
 fn every_standard_policy_passes_in_each_of_its_slots() {
-    for (name, slots) in Policy::standard_names() {
+    for (name, slots) in standard_names() {
         let text = check(&in_repository("host/paceline/policies"), &[&format!("{name}.wasm")], 0);
         let checked = slots.iter().filter(|slot| text.contains(&format!("  as {slot}, with"))).count();
         assert_eq!(checked, slots.len(), "{text}");

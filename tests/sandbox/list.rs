@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use paceline::policy::Policy;
+use paceline::policy::internals::standard_names;
 use serde_json::Value;
 
 use crate::check::paceline;
@@ -17,7 +17,7 @@ fn it_shows_every_standard_policy_with_its_settings() {
     let (code, text) = list(&[]);
     let headings = text.lines().filter(|line| line.starts_with(char::is_alphabetic));
     let names: Vec<_> = headings.map(|line| line.split(' ').next().unwrap()).collect();
-    assert_eq!((code, names), (0, Policy::standard_names().map(|(name, _)| name).collect()));
+    assert_eq!((code, names), (0, standard_names().map(|(name, _)| name).collect()));
     assert_says(&text, "per_key.burst");
     let base = text.lines().find(|line| line.trim_start().starts_with("base ")).unwrap();
     assert_eq!(base.split_whitespace().take(3).collect::<Vec<_>>(), ["base", "duration", r#""5ms""#]);

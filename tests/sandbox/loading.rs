@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::num::NonZeroU64;
 
 use paceline::policy::PolicyErrorKind::{self, *};
-use paceline::policy::internals::Guest;
+use paceline::policy::internals::{Guest, standard_names};
 use paceline::policy::{Policy, PolicyError, Slot};
 use serde_json::json;
 
@@ -70,7 +70,7 @@ fn a_misspelt_name_gets_a_guess_and_the_list() {
 
 #[test]
 fn each_standard_policy_has_the_name_and_the_slots_that_it_is_listed_with() {
-    for (name, slots) in Policy::standard_names() {
+    for (name, slots) in standard_names() {
         let info = Policy::standard(name).unwrap().info().unwrap();
         assert_eq!((info.name.as_str(), info.slots.as_slice()), (name, slots));
     }
@@ -201,8 +201,8 @@ fn what_a_policy_says_of_itself_is_one_harmless_line() {
 fn policies_are_equal_when_their_bytes_and_settings_are() {
     let standard = Policy::standard("rate").unwrap();
     let copy = Policy::from_bytes(standard.bytes()).unwrap();
-    assert_eq!((&copy, copy.fingerprint()), (&standard, standard.fingerprint()));
+    assert_eq!(copy, standard);
     let changed = copy.settings(json!({ "rest": "1s" }));
     assert_eq!(changed.digest(), standard.digest());
-    assert!(changed != standard && changed.fingerprint() != standard.fingerprint());
+    assert_ne!(changed, standard);
 }

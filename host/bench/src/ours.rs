@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use paceline::balance::{Member, Pool};
 use paceline::config::Config;
+use paceline::internals::Measurements;
 use paceline::policy::Policy;
 use paceline::{Cause, Controller, Done, Event, Failure, Handle, Run};
 use serde_json::json;
@@ -73,7 +74,7 @@ pub async fn all_backing_off(handle: &Handle, keys: usize) {
 }
 
 pub fn runs(handle: &Handle) -> u64 {
-    handle.measurements().tallies.starts
+    Measurements::of(handle).tallies.starts
 }
 
 fn pick() -> anyhow::Result<Sample> {

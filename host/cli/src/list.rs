@@ -7,6 +7,7 @@ use std::process::ExitCode;
 
 use comfy_table::{ContentArrangement, Table, presets};
 use paceline::internals::{Printable, truncated};
+use paceline::policy::internals::standard_names;
 use paceline::policy::{Info, Policy, Slot};
 
 const WIDTH: u16 = 110;
@@ -36,7 +37,7 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let mut names: Vec<&str> = args.names.iter().map(String::as_str).collect();
     if names.is_empty() {
         let fits = |slots: &[Slot]| args.slot.is_none_or(|slot| slots.contains(&slot));
-        names.extend(Policy::standard_names().filter(|(_, slots)| fits(slots)).map(|(name, _)| name));
+        names.extend(standard_names().filter(|(_, slots)| fits(slots)).map(|(name, _)| name));
     }
     let policies = names.into_iter().map(Policy::standard).collect::<Result<Vec<_>, _>>()?;
     // Each is compiled as its turn comes.

@@ -47,6 +47,7 @@ pub use fleet::Leases;
 pub use source::{Object, Source};
 
 /// What paceline's own crates share. It may change in any release.
+#[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
     pub use crate::fleet::unpack;

@@ -17,6 +17,11 @@
 //! # Ok::<(), paceline_sim::Error>(())
 //! ```
 
+#![cfg_attr(
+    not(feature = "internals"),
+    allow(dead_code, unused_imports, reason = "some items serve only the command")
+)]
+
 mod driver;
 mod error;
 mod replay;
@@ -31,6 +36,7 @@ pub use run::Run;
 pub use scenario::{Report, Scenario};
 
 /// What the `paceline` command needs. It may change in any release.
+#[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
     pub use crate::replay::{Comparison, Contender, Options, Recording};

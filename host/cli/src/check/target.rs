@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use paceline::config::internals::Document;
+use paceline::config::internals::{Document, host_for};
 use paceline::config::{Config, ConfigError};
 use paceline::internals::{Instant, Printable};
 use paceline::policy::internals::{Guest, Host};
@@ -107,7 +107,7 @@ fn policy_file(path: &Path, host: &Host) -> Result<Target> {
         (Config::load(path)?, "a valid policy file")
     };
 
-    let host = config.host(host);
+    let host = host_for(&config, host);
     let mut candidates: Vec<Candidate> = Vec::new();
     for (slot, policy) in uses(&config) {
         let known = candidates.iter_mut().find(|candidate| candidate.uses[0].1.digest() == policy.digest());

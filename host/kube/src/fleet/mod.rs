@@ -25,6 +25,7 @@ use crate::error::{Error, require};
 use crate::replica::Replica;
 use election::Election;
 pub(crate) use ownership::Ownership;
+#[cfg(feature = "internals")]
 pub use packing::unpack;
 
 const MAX_SHARDS: u32 = 256;

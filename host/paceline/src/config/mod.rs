@@ -60,6 +60,12 @@ pub mod internals {
     pub use super::span::Span;
     pub use super::spec::{Links, PolicySpec, QuotaSpec};
     pub use super::watch::Watcher;
+    use super::{Config, Host};
+
+    /// `base`, with the sandbox limits and labels of `config`.
+    pub fn host_for(config: &Config, base: &Host) -> Host {
+        config.host(base)
+    }
 }
 
 /// All that a policy file says. Load one, or change the fields of [`Config::default`].
@@ -164,8 +170,7 @@ impl Config {
     }
 
     /// `base`, with this file's sandbox limits and labels.
-    #[doc(hidden)]
-    pub fn host(&self, base: &Host) -> Host {
+    pub(crate) fn host(&self, base: &Host) -> Host {
         let mut host = base.clone();
         host.limits = self.sandbox.clone();
         host.labels = self.host_labels.iter().collect();

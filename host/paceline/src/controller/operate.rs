@@ -17,6 +17,15 @@ pub struct Measurements {
     pub in_flight: Vec<Duration>,
 }
 
+impl Measurements {
+    /// The controller's, at this moment.
+    pub fn of(handle: &Handle) -> Self {
+        let (mut core, now) = handle.shared.lock();
+        let in_flight = core.crew.runs().map(|(_, run)| now - run.started).collect();
+        Self { tallies: core.engine.tallies().clone(), in_flight }
+    }
+}
+
 impl Handle {
     /// The controller at this moment. Its cost does not grow with the number of keys.
     pub fn status(&self) -> Status {
@@ -89,14 +98,6 @@ impl Handle {
             core.engine.release(now, glob);
         });
         Ok(matches)
-    }
-
-    /// For metrics. Outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn measurements(&self) -> Measurements {
-        let (mut core, now) = self.shared.lock();
-        let in_flight = core.crew.runs().map(|(_, run)| now - run.started).collect();
-        Measurements { tallies: core.engine.tallies().clone(), in_flight }
     }
 
     /// The quotas that its runs take from.

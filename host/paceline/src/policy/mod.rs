@@ -56,4 +56,5 @@ mod shared {
 #[doc(hidden)]
 pub mod internals {
     pub use super::shared::*;
+    pub use super::standard::standard_names;
 }

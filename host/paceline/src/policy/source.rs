@@ -15,8 +15,7 @@ use super::error::{PolicyError, PolicyErrorKind, Refusal};
 use super::host::Host;
 use super::info::Info;
 use super::limits::MIB;
-use super::slot::Slot;
-use super::standard::{self, STANDARD};
+use super::standard;
 
 /// A WebAssembly component and its settings.
 ///
@@ -43,11 +42,6 @@ impl Policy {
     /// One of the policies that come with paceline.
     pub fn standard(name: &str) -> Result<Self, PolicyError> {
         Self::new(standard::code(name), name)
-    }
-
-    /// The name of each standard policy, with the slots that it can fill.
-    pub fn standard_names() -> impl Iterator<Item = (&'static str, &'static [Slot])> {
-        STANDARD.iter().map(|standard| (standard.name, standard.slots))
     }
 
     /// Reads a component from a `.wasm` file.
@@ -106,7 +100,7 @@ impl Policy {
     }
 
     /// Sixteen hexadecimal digits that change when the code or the settings do.
-    pub fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         let hash = Sha256::new().chain_update(self.digest()).chain_update(self.settings.to_string());
         hex::encode(&hash.finalize()[..8])
     }
@@ -145,5 +139,19 @@ impl fmt::Debug for Policy {
             .field("digest", &self.digest())
             .field("settings", &format_args!("{}", self.settings))
             .finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fingerprint_follows_the_bytes_and_the_settings_but_not_the_origin() {
+        let standard = Policy::standard("rate").unwrap();
+        let copy = Policy::from_bytes(standard.bytes()).unwrap();
+        assert_eq!(copy.fingerprint(), standard.fingerprint());
+        assert_ne!(copy.settings(serde_json::json!({ "rest": "1s" })).fingerprint(), standard.fingerprint());
+        assert_ne!(Policy::standard("window").unwrap().fingerprint(), standard.fingerprint());
     }
 }

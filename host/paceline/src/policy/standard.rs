@@ -6,9 +6,9 @@ use super::code::Code;
 use super::error::{PolicyErrorKind, Refusal};
 use super::slot::Slot::{self, Backoff, Balance, Dedup, Limit, Quota};
 
-pub(super) struct Standard {
-    pub name: &'static str,
-    pub slots: &'static [Slot],
+struct Standard {
+    name: &'static str,
+    slots: &'static [Slot],
     bytes: &'static [u8],
     /// Held for good, so that each is compiled once.
     code: OnceLock<Arc<Code>>,
@@ -25,7 +25,7 @@ macro_rules! standard {
     };
 }
 
-pub(super) static STANDARD: [Standard; 16] = [
+static STANDARD: [Standard; 16] = [
     standard!("on-change": Dedup),
     standard!("immediate": Dedup),
     standard!("rate": Limit, Quota),
@@ -43,6 +43,11 @@ pub(super) static STANDARD: [Standard; 16] = [
     standard!("maglev": Balance),
     standard!("sticky": Balance),
 ];
+
+/// The name of each standard policy, with the slots that it can fill.
+pub fn standard_names() -> impl Iterator<Item = (&'static str, &'static [Slot])> {
+    STANDARD.iter().map(|standard| (standard.name, standard.slots))
+}
 
 pub(super) fn code(name: &str) -> Result<Arc<Code>, Refusal> {
     let standard = STANDARD.iter().find(|standard| standard.name == name).ok_or_else(|| unknown(name))?;

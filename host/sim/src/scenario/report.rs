@@ -65,6 +65,7 @@ impl Report {
     }
 
     /// The last line of `--format jsonl`.
+    #[cfg(feature = "internals")]
     #[doc(hidden)]
     pub fn write_summary(&self, out: &mut impl io::Write) -> io::Result<()> {
         let mut summary = json::figures(&self.finale.tally);

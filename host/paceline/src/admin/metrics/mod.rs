@@ -15,6 +15,7 @@ use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
 
 use super::census;
+use crate::controller::Measurements;
 use page::Page;
 
 pub(super) fn render() -> String {
@@ -37,7 +38,7 @@ impl Collector for Process {
             1,
         );
         for controller in census::controllers() {
-            let (status, measurements) = (controller.status(), controller.handle.measurements());
+            let (status, measurements) = (controller.status(), Measurements::of(&controller.handle));
             compatible::write(&mut page, &status, &measurements);
             controllers::write(&mut page, &status, &measurements.tallies);
         }

@@ -1,5 +1,5 @@
-use paceline::status::{WaitsFor, Why};
-use paceline::{Cause, Done, Failure, HoldError, Run};
+use paceline::status::WaitsFor;
+use paceline::{Cause, Done, Failure, HoldError, Run, Why};
 
 use crate::harness::*;
 

@@ -86,10 +86,13 @@ async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
         bytes
     };
     for length in 0..good.len() {
-        assert!(matches!(State::from_bytes(&good[..length]), Err(StateError::Damaged)), "cut at {length}");
+        assert!(
+            matches!(State::from_bytes(&good[..length]), Err(StateError::Damaged { .. })),
+            "cut at {length}"
+        );
     }
     let version_place = "paceline state\n".len();
-    assert!(matches!(State::from_bytes(&altered(version_place)), Err(StateError::Newer(2))));
+    assert!(matches!(State::from_bytes(&altered(version_place)), Err(StateError::Newer { format: 2, .. })));
 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state");

@@ -63,6 +63,7 @@ pub use controller::{BuildError, Builder, Controller, Done, Failure, Handle, Run
 pub use engine::{HoldError, State, StateError};
 pub use lazy::Lazy;
 pub use model::{Cause, Event, EventError, Outcome};
+pub use queue::Why;
 
 /// What paceline's own crates share. It may change in any release.
 #[cfg(feature = "internals")]
@@ -71,5 +72,5 @@ pub mod internals {
     pub use crate::controller::{Measurements, controllers};
     pub use crate::engine::{Engine, Glob, Histogram, Prepared, Tallies};
     pub use crate::model::*;
-    pub use crate::queue::{Ending, Started, Why};
+    pub use crate::queue::{Ending, Started};
 }

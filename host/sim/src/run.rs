@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use arcstr::ArcStr;
-use paceline::internals::Why;
-use paceline::{Cause, Outcome};
+use paceline::{Cause, Outcome, Why};
 use smol_str::SmolStr;
 
 /// One run of the reconciler. Times count from the start of the scenario.

@@ -1,9 +1,9 @@
 //! `paceline top` and `paceline explain`.
 
-use paceline::Cause;
 use paceline::admin::internals::{Explanations, Of, Tops};
 use paceline::internals::Rounded;
-use paceline::status::{BusyKey, Explanation, PastRun, WaitsFor, Why};
+use paceline::status::{BusyKey, Explanation, PastRun, WaitsFor};
+use paceline::{Cause, Why};
 
 use super::text::{Facts, Page, brief, counted, time_after};
 

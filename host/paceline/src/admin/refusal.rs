@@ -66,7 +66,10 @@ impl From<JsonRejection> for Refusal {
 
 impl From<HoldError> for Refusal {
     fn from(error: HoldError) -> Self {
-        if error == HoldError::TooMany { Kind::TooManyHolds } else { Kind::BadRequest }.because(error)
+        match error {
+            HoldError::TooMany { .. } => Kind::TooManyHolds.because(error),
+            HoldError::BadGlob { .. } => Kind::BadRequest.because(error),
+        }
     }
 }
 

@@ -28,8 +28,12 @@ pub enum HoldError {
         reason: String,
     },
     /// Release some, or use a wider glob.
-    #[error("there are already {MOST_RULES} holds and exceptions to them; release some first")]
-    TooMany,
+    #[error("there are already {limit} holds and exceptions to them; release some first")]
+    #[non_exhaustive]
+    TooMany {
+        /// How many there may be.
+        limit: usize,
+    },
 }
 
 /// A pattern for keys, in which `*` crosses `/`.
@@ -113,7 +117,7 @@ impl Holds {
     pub fn add(&mut self, now: Instant, rule: Rule) -> Result<(), HoldError> {
         self.remove(now, &rule.glob);
         if self.rules.len() >= MOST_RULES {
-            return Err(HoldError::TooMany);
+            return Err(HoldError::TooMany { limit: MOST_RULES });
         }
         self.rules.push(rule);
         Ok(())

@@ -41,13 +41,19 @@ pub struct Contents {
 pub enum StateError {
     /// These bytes were never saved state. Check the path.
     #[error("it is not paceline's saved state")]
+    #[non_exhaustive]
     Foreign,
     /// It was cut short or altered. Start without it.
     #[error("the saved state is damaged")]
+    #[non_exhaustive]
     Damaged,
     /// Use the release that wrote it, or start without it.
-    #[error("the saved state has format {0}, and this release reads up to {VERSION}")]
-    Newer(u32),
+    #[error("the saved state has format {format}, and this release reads up to {VERSION}")]
+    #[non_exhaustive]
+    Newer {
+        /// The version of the format that it has.
+        format: u32,
+    },
     /// Check the folder and its permissions.
     #[error("cannot keep state in {}", path.display())]
     #[non_exhaustive]
@@ -73,7 +79,7 @@ impl State {
         let (version, rest) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
         let (checksum, body) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
         match u32::from_le_bytes(*version) {
-            version if version > VERSION => Err(StateError::Newer(version)),
+            format if format > VERSION => Err(StateError::Newer { format }),
             VERSION if crc32fast::hash(body) == u32::from_le_bytes(*checksum) => {
                 let (saved_at, wall, contents) =
                     postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;

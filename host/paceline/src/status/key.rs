@@ -2,8 +2,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Why, formats};
+use super::formats;
 use crate::model::{Cause, Outcome};
+use crate::queue::Why;
 
 /// Why a key is where it is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

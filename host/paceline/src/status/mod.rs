@@ -9,4 +9,4 @@ pub use controller::{Change, ChangeKind, DryRun, Hold, Phase, Rejection, Status}
 pub use key::{BusyKey, Explanation, PastRun, Top, WaitsFor};
 pub use policy::{Comparison, Disagreement, PolicyStatus, ShadowStatus, SlotStatus};
 
-pub use crate::queue::{KeyCounts, Why};
+pub use crate::queue::KeyCounts;

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use paceline::internals::Why;
-use paceline::{Cause, Outcome};
+use paceline::{Cause, Outcome, Why};
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
 use foldhash::HashMap;
-use paceline::Outcome;
-use paceline::internals::{Printable, Why};
+use paceline::internals::Printable;
+use paceline::{Outcome, Why};
 use smol_str::SmolStr;
 
 use super::View;

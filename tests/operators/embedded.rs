@@ -20,26 +20,32 @@ fn names<'a>(list: &'a Value, field: &str) -> Vec<&'a str> {
 }
 
 #[test]
-fn a_mounted_router_serves_only_health_and_metrics_until_it_is_told_more() {
+fn a_mounted_service_serves_only_health_and_metrics_until_it_is_told_more() {
     let process = ThisProcess::take();
-    process.start(builder("certificates", ""));
+    let handle = process.start(builder("certificates", ""));
     let application = || Router::new().route("/v1/orders", get(async || "orders")).fallback(async || "home");
+    let at_the_root = |admin: Admin| {
+        let (routes, service) = (["/metrics", "/healthz", "/v1/{*command}"], admin.service());
+        routes.iter().fold(application(), |router, route| router.route_service(route, service.clone()))
+    };
 
-    let bare = process.mount(application().merge(Admin::new().router()));
+    let bare = process.mount(at_the_root(Admin::new()));
     assert_eq!(["/metrics", "/healthz", "/v1/status"].map(|route| bare.get(route).0), [200, 200, 403]);
     assert_eq!(["/v1/orders", "/other"].map(|route| bare.get(route).1), ["orders", "home"]);
     bare.try_to("hold * --for 1h").fails(2, "mounted with neither `token` nor `on_loopback`");
 
-    let promised = process.mount(application().merge(Admin::new().on_loopback().router()));
+    let promised = process.mount(at_the_root(Admin::new().on_loopback()));
     assert_says(&promised.text("status"), "controller certificates");
 
     let admin = Admin::new().token(TOKEN).unwrap();
     assert!(!format!("{admin:?}").contains(TOKEN));
-    let nested = process.mount(application().nest("/paceline", admin.router()));
+    let nested = process.mount(application().nest_service("/paceline", admin.service()));
     let mut terminal = Terminal::at(format!("http://{}/paceline", nested.address));
     terminal.try_to("status").fails(2, "needs its token");
     terminal.token = TOKEN.into();
     assert_says(&terminal.text("status"), "controller certificates");
+    terminal.text("hold * --for 1h");
+    assert_eq!(handle.status().holds.len(), 1);
 
     // Where it may be beyond loopback, a scraper comes by any name.
     let scrape = nested.request(reqwest::Method::GET, "/paceline/metrics").header("host", "pod.example");

@@ -23,6 +23,7 @@ mod refusal;
 mod reports;
 mod routes;
 mod server;
+mod service;
 mod wire;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -30,6 +31,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 pub use error::AdminError;
 use guard::{Guard, Token};
 pub use server::Server;
+pub use service::{AdminBody, AdminService};
 
 /// What paceline's own crates share. It may change in any release.
 #[cfg(feature = "internals")]
@@ -43,7 +45,7 @@ pub mod internals {
 pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 7223);
 
 /// The admin endpoint, to [`serve`](Self::serve) on an address of its own or to mount as a
-/// [`router`](Self::router).
+/// [`service`](Self::service).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Admin {
@@ -67,17 +69,24 @@ impl Admin {
         Ok(self)
     }
 
-    /// Promises that the [`router`](Self::router) is served on loopback only, so that it needs no token.
+    /// Promises that the [`service`](Self::service) is served on loopback only, so that it needs no token.
     /// [`serve`](Self::serve) goes by its address instead.
     pub fn on_loopback(mut self) -> Self {
         self.guard.is_on_loopback = true;
         self
     }
 
-    /// The routes, to merge into or nest in an axum application. A router cannot see what it is bound to, so
-    /// it refuses all of `/v1` unless it has a [`token`](Self::token) or is [`on_loopback`](Self::on_loopback).
-    pub fn router<State: Clone + Send + Sync + 'static>(self) -> axum::Router<State> {
-        routes::router(self.guard)
+    /// The routes as a tower service, for hyper, axum or any other server of `http` requests. It cannot see
+    /// what it is bound to, so it refuses all of `/v1` unless it has a [`token`](Self::token) or is
+    /// [`on_loopback`](Self::on_loopback).
+    ///
+    /// ```
+    /// # use paceline::admin::Admin;
+    /// let admin = Admin::new().on_loopback().service();
+    /// let application: axum::Router = axum::Router::new().nest_service("/paceline", admin);
+    /// ```
+    pub fn service(self) -> AdminService {
+        AdminService(routes::router(self.guard))
     }
 
     /// Listens on `address`, and serves in a task of its own until the [`Server`] is dropped.
@@ -91,7 +100,7 @@ impl Admin {
         if !self.guard.is_on_loopback && self.guard.token.is_none() {
             return Err(AdminError::NeedsToken { address });
         }
-        Server::start(address, self.router()).await
+        Server::start(address, routes::router(self.guard)).await
     }
 }
 

@@ -13,8 +13,7 @@ use super::refusal::{Kind, Refusal};
 use super::wire::{MAX_BODY_BYTES, MAX_BUNDLE_BYTES};
 use super::{changes, reports};
 
-/// It has no fallback and no wildcard, so that it merges with a router that has them, or routes under `/v1`.
-pub(super) fn router<S: Clone + Send + Sync + 'static>(guard: Guard) -> Router<S> {
+pub(super) fn router(guard: Guard) -> Router {
     let observers = Router::new()
         .route("/metrics", get(reports::metrics))
         .route("/healthz", get(reports::health))
@@ -30,10 +29,11 @@ pub(super) fn router<S: Clone + Send + Sync + 'static>(guard: Guard) -> Router<S
         .route("/v1/apply", limited(post(changes::apply), MAX_BUNDLE_BYTES))
         .route("/v1/dry-run", limited(post(changes::dry_run), MAX_BUNDLE_BYTES))
         .route_layer(map_request_with_state(guard, admit_operator));
-    observers.merge(operators).route_layer(map_response(keep_from_browsers))
+    // `with_state` builds the routes now, and not for each request.
+    observers.merge(operators).route_layer(map_response(keep_from_browsers)).with_state(())
 }
 
-fn limited<S: Clone + Send + Sync + 'static>(route: MethodRouter<S>, bytes: usize) -> MethodRouter<S> {
+fn limited(route: MethodRouter, bytes: usize) -> MethodRouter {
     route.layer(DefaultBodyLimit::max(bytes)).layer(map_request_with_state(bytes, check_length))
 }
 

@@ -41,8 +41,9 @@ fn certificates_that_cannot_be_validated_back_off_alone_until_they_are_fixed() {
     let authority = block_on(Upstream::start(certificates::authority)).unwrap();
     let context = Arc::new(certificates::Context { client: client.clone(), authority: authority.clone() });
     let runs = Runs::of(certificates::controller(client), move |certificate, run| {
-        let reconciled = certificates::reconcile(certificate, context.clone(), run);
-        async { reconciled.await.map_err(certificates::classify) }
+        let context = context.clone();
+        let reconciled = certificates::reconcile(certificate.clone(), context.clone(), run);
+        async { reconciled.await.map_err(|error| certificates::classify(certificate, error, context)) }
     });
     let orders = |domain: &str| {
         let calls = authority.calls();

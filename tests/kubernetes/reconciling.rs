@@ -19,7 +19,9 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 
-use crate::harness::{Namespace, Proxy, Runs, Widget, block_on, client_from, wait_for_log, widget};
+use crate::harness::{
+    Background, Namespace, Proxy, Runs, Widget, block_on, client_from, wait_for_log, widget,
+};
 
 #[test]
 fn nothing_runs_until_every_resource_has_been_listed() {
@@ -121,6 +123,25 @@ fn a_429_from_the_api_server_is_throttled_for_as_long_as_it_asks() {
 }
 
 #[test]
+fn the_classifier_sees_the_object_and_the_context() {
+    let namespace = Namespace::new("classify");
+    namespace.create_all([widget("a", "hopeless"), widget("b", "unlucky")]);
+    let (give, handle) = std::sync::mpsc::channel();
+    let controller = Controller::<Widget>::new("widgets", namespace.api(), Config::default())
+        .on_start(move |handle| give.send(handle).unwrap());
+    let classify = |widget: Arc<Widget>, error: &'static str, terminal_mode: Arc<String>| {
+        if widget.spec.mode == *terminal_mode { Failure::terminal(error) } else { Failure::new(error) }
+    };
+    let context = Arc::new("hopeless".to_owned());
+    let _running = Background::start(controller.run(async |_, _, _| Err("it broke"), classify, context));
+
+    let handle = handle.recv().unwrap();
+    let outcome =
+        |name| wait_for("a run", || Some(handle.explain(&namespace.key(name))?.runs.first()?.outcome));
+    assert_eq!(["a", "b"].map(outcome), [Outcome::Terminal, Outcome::Failed]);
+}
+
+#[test]
 fn an_option_out_of_range_is_refused_by_name() {
     let namespace = Namespace::new("options");
     let new = |name: &str| Controller::<Widget>::new(name, namespace.api(), Config::default());
@@ -128,11 +149,12 @@ fn an_option_out_of_range_is_refused_by_name() {
         (new("a").leases(Leases::shards(0)), "the number of shards must be from 1 to 256, but is 0"),
         (new("a").leases(Leases::shards(257)), "but is 257"),
         (new("a").leases(Leases::leader().duration(Duration::from_millis(1500))), "whole seconds"),
-        (new("a").save_state_every(Duration::ZERO), "the interval between saves"),
+        (new("a").save_every(Duration::ZERO), "the interval between saves"),
         (new("My Widgets").leases(Leases::leader()), "the controller's name must be a DNS label"),
     ];
     for (controller, expected) in refusals {
-        let run = controller.run(async |_, _, _| Ok(Done::ok()), |failure: Failure| failure, Arc::new(()));
+        let run =
+            controller.run(async |_, _, _| Ok(Done::ok()), |_, failure: Failure, _| failure, Arc::new(()));
         let message = block_on(run).unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }

@@ -19,7 +19,7 @@ const SECOND: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
 fn controller(namespace: &Namespace, name: &str, policies: &str, save_every: Duration) -> Controller<Widget> {
-    Controller::new(paced(name, policies), namespace.api(), Config::default()).save_state_every(save_every)
+    Controller::new(paced(name, policies), namespace.api(), Config::default()).save_every(save_every)
 }
 
 fn wait_until_failing(runs: &Runs, count: usize) {

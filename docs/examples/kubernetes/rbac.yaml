@@ -26,7 +26,7 @@ rules:
     resourceNames: [certificates-policies-last-good]
     verbs: [get, update]
 
-  # save_state_every: one ConfigMap for each shard, and a copy of any that cannot be read.
+  # save_every: one ConfigMap for each shard, and a copy of any that cannot be read.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames:

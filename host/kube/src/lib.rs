@@ -5,7 +5,7 @@
 //!
 //! use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 //! use kube::{Api, Client, runtime::watcher};
-//! use paceline::{Done, Failure, Run};
+//! use paceline::{Done, Run};
 //! use paceline_kube::{Controller, Leases};
 //!
 //! async fn reconcile(_: Arc<Deployment>, _: Arc<Client>, _: Run) -> Result<Done, kube::Error> {
@@ -18,7 +18,7 @@
 //!     .policies_from("exposer-policies")
 //!     .leases(Leases::shards(8))
 //!     .shutdown_on_signal()
-//!     .run(reconcile, Failure::from, Arc::new(client))
+//!     .run(reconcile, |_, error, _| error.into(), Arc::new(client))
 //!     .await
 //! # }
 //! ```
@@ -45,6 +45,9 @@ pub use error::Error;
 pub use finalizer::finalizer;
 pub use fleet::Leases;
 pub use source::{Object, Source};
+
+// Their types are in this crate's signatures, so a user needs these very versions.
+pub use {k8s_openapi, kube, paceline};
 
 /// What paceline's own crates share. It may change in any release.
 #[cfg(feature = "internals")]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
-use paceline::{Done, Failure, Run};
+use paceline::{Done, Run};
 use paceline_kube::{Controller, Leases};
 use paceline_test_support::Process;
 use serde::{Deserialize, Serialize};
@@ -88,10 +88,10 @@ impl Replica {
         let controller = Controller::new(builder, api, Config::default())
             .replica_name(&self.name)
             .leases(Leases::shards(self.shards).duration(Duration::from_secs(self.lease_seconds)))
-            .save_state_every(Duration::from_secs(1));
+            .save_every(Duration::from_secs(1));
         Background::with_shutdown(|shutdown| async move {
             let controller = controller.graceful_shutdown_on(shutdown.cancelled_owned());
-            controller.run(reconcile, Failure::from, Arc::new(self)).await.unwrap();
+            controller.run(reconcile, |_, error, _| error.into(), Arc::new(self)).await.unwrap();
         })
     }
 

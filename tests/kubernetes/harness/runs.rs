@@ -49,7 +49,7 @@ impl Runs {
         };
         let background = Background::with_shutdown(|shutdown| async move {
             let controller = controller.graceful_shutdown_on(shutdown.cancelled_owned());
-            controller.run(recorded, Failure::from, context).await.unwrap();
+            controller.run(recorded, |_, failure, _| failure, context).await.unwrap();
         });
         Self { record, background }
     }

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kube::runtime::watcher;
-use paceline::{Done, Failure, Run};
+use paceline::{Done, Run};
 use paceline_kube::Controller;
 
 use super::{Context, Error, Widget};
@@ -19,7 +19,7 @@ pub async fn run(context: Arc<Context>) -> anyhow::Result<()> {
     Controller::new("widgets", context.widgets.clone(), watcher::Config::default())
         .owns(context.config_maps.clone(), watcher::Config::default())
         .policies_from("widget-policies")
-        .run(reconcile, Failure::from, context)
+        .run(reconcile, |_, error, _| error.into(), context)
         .await?;
     Ok(())
 }

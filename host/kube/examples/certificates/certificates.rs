@@ -52,7 +52,7 @@ pub fn controller(client: Client) -> Controller<Certificate> {
     Controller::new(NAME, Api::default_namespaced(client), watcher::Config::default())
         .policies_from("certificates-policies")
         .leases(Leases::shards(2))
-        .save_state_every(Duration::from_secs(30))
+        .save_every(Duration::from_secs(30))
 }
 
 pub async fn reconcile(
@@ -83,7 +83,7 @@ pub async fn reconcile(
     Ok(Done::ok())
 }
 
-pub fn classify(error: Error) -> Failure {
+pub fn classify(_: Arc<Certificate>, error: Error, _: Arc<Context>) -> Failure {
     match error {
         Error::NoDomain => Failure::terminal(error),
         _ => error.into(),

@@ -10,7 +10,6 @@
 mod upstream;
 mod webhook_table;
 
-use paceline::Failure;
 use upstream::Upstream;
 
 #[tokio::main]
@@ -18,5 +17,8 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let router = Upstream::start(|_, _| None).await?;
     let (controller, context) = webhook_table::controller(kube::Client::try_default().await?, router);
-    Ok(controller.shutdown_on_signal().run(webhook_table::reconcile, Failure::from, context).await?)
+    Ok(controller
+        .shutdown_on_signal()
+        .run(webhook_table::reconcile, |_, failure, _| failure, context)
+        .await?)
 }

@@ -136,7 +136,7 @@ impl<K: Object> Controller<K> {
     /// Keeps backoff and quotas in a ConfigMap for each shard. It is written this often if it has changed,
     /// and when the shard is given up. A replica that is killed loses what happened since.
     #[must_use]
-    pub fn save_state_every(mut self, interval: Duration) -> Self {
+    pub fn save_every(mut self, interval: Duration) -> Self {
         self.save_every = Some(interval);
         self
     }
@@ -180,12 +180,13 @@ impl<K: Object> Controller<K> {
     /// Runs until a shutdown. `reconcile` is not called for an object that is gone: to clean up, use a
     /// [`finalizer`](crate::finalizer()).
     ///
-    /// `classify` says what kind of failure an error is, and the backoff policy decides the rest.
-    /// `Failure::from` makes them all plain. A plain failure that an API 429 caused becomes `throttled`.
+    /// `classify` says what kind of failure an error is, and the backoff policy decides the rest. As kube's
+    /// `error_policy` is, it is given the run's object and the context. `|_, error, _| error.into()` makes
+    /// every failure plain. A plain failure that an API 429 caused becomes `throttled`.
     pub async fn run<Context, E, Reconciled>(
         self,
         reconcile: impl Fn(Arc<K>, Arc<Context>, Run) -> Reconciled + Send + Sync + 'static,
-        classify: impl Fn(E) -> Failure + Send + Sync + 'static,
+        classify: impl Fn(Arc<K>, E, Arc<Context>) -> Failure + Send + Sync + 'static,
         context: Arc<Context>,
     ) -> Result<(), Error>
     where
@@ -200,7 +201,8 @@ impl<K: Object> Controller<K> {
             async move {
                 let Some(object) = object else { return Ok(Done::gone()) };
                 let (reconcile, classify) = &*shared;
-                reconcile(object, context, run).await.map_err(|error| throttling::recognize(classify(error)))
+                let result = reconcile(object.clone(), context.clone(), run).await;
+                result.map_err(|error| throttling::recognize(classify(object, error, context)))
             }
         })
         .await

@@ -30,7 +30,7 @@ fn a_bad_policy_file_names_the_place_and_the_cause_and_nothing_runs() {
 fn a_bad_option_names_itself() {
     let site = Site::new("");
     site.write("p.toml", "[quota.api]");
-    let cases: [(&str, &[&str]); 10] = [
+    let cases: [(&str, &[&str]); 11] = [
         ("--stdin --config gone.toml", &["gone.toml", "No such file"]),
         ("--stdin --config files", &["files", "directory"]),
         ("--dir gone", &["--dir gone", "No such file"]),
@@ -39,6 +39,7 @@ fn a_bad_option_names_itself() {
         ("--stdin --dir files", &["cannot be used with"]),
         ("--stdin --config p.toml --take apy", &["[quota.apy]", "api"]),
         ("--stdin --state gone/state", &["gone/state"]),
+        ("--stdin --once --state p.toml", &["p.toml", "it exists and is not paceline's saved state"]),
         ("--stdin --config p.toml --state ./p.toml", &["same file"]),
         ("--stdin --config p.toml --record p.toml", &["same file"]),
     ];

@@ -89,7 +89,7 @@ fn only_files_with_utf8_names_are_keys_and_another_name_is_reported() {
 fn its_own_files_in_the_folder_are_no_keys() {
     let site = Site::new("");
     site.write("files/p.toml", "workers = 1");
-    site.write("files/state", "damaged, so that it is set aside");
+    site.write("files/state", "paceline state\n\x01\0\0\0damaged, so that it is set aside");
     site.write("files/state.txt", "");
     File::create(site.path("files/log")).unwrap();
     let run = site.command("--dir files --config files/p.toml --state ./files/state --record files/trace");

@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
 use paceline::quota::Quota;
@@ -96,7 +97,7 @@ async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state");
-    let mut bad = vec![altered(version_place), altered(good.len() - 9), b"workers = 4".to_vec(), Vec::new()];
+    let mut bad = vec![altered(version_place), altered(good.len() - 9), good[..9].to_vec()];
     for bytes in &bad {
         fs::write(&path, bytes).unwrap();
         assert_eq!(builder("").state_file(&path).build().await.unwrap().handle().status().keys.total, 0);
@@ -106,6 +107,35 @@ async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
     kept.sort();
     bad.sort();
     assert_eq!(kept, bad);
+}
+
+#[tokio::test]
+async fn what_is_no_state_file_fails_the_build_and_stays_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let [notes, socket, subfolder] = ["notes.txt", "socket", "folder"].map(|name| folder.path().join(name));
+    fs::write(&notes, "buy milk").unwrap();
+    let _listener = UnixListener::bind(&socket).unwrap();
+    fs::create_dir(&subfolder).unwrap();
+    let state = builder("").build().await.unwrap().handle().save().await;
+
+    for path in [&notes, &socket, &subfolder] {
+        for builder in [builder(""), builder("").state(state.clone())] {
+            let error = builder.state_file(path).build().await.unwrap_err();
+            assert!(matches!(error, BuildError::State(StateError::Occupied { .. })), "{error}");
+        }
+    }
+    assert_eq!(fs::read_to_string(&notes).unwrap(), "buy milk");
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 3);
+}
+
+#[tokio::test]
+async fn an_empty_file_becomes_the_state_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    fs::write(&path, "").unwrap();
+    builder("").state_file(&path).build().await.unwrap();
+    assert!(State::from_bytes(&fs::read(&path).unwrap()).unwrap().is_empty());
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
 }
 
 #[tokio::test]

@@ -48,7 +48,7 @@ pub enum BuildError {
     /// A policy did not start.
     #[error(transparent)]
     Policy(#[from] PolicyError),
-    /// The state file cannot be read or written.
+    /// The state file cannot be read or written, or something else is in its place.
     #[error(transparent)]
     State(#[from] StateError),
 }
@@ -85,8 +85,9 @@ impl Builder {
         Self { policies: Policies::Given(Box::new(config)), ..self }
     }
 
-    /// Resumes from this file, and saves to it after changes and at shutdown. A file that is damaged, or
-    /// from a later release, is kept under another name, and the controller starts cold.
+    /// Resumes from this file, and saves to it after changes and at shutdown. State that is damaged, or
+    /// from a later release, is kept under another name, and the controller starts cold. If the path holds
+    /// anything but saved state or an empty file, the build fails.
     pub fn state_file(self, path: impl Into<PathBuf>) -> Self {
         Self { state_file: Some(path.into()), ..self }
     }
@@ -146,7 +147,7 @@ impl Builder {
         // Declared after the watcher, so that a failed build frees the watcher's thread before it is joined.
         let filler = Filler(target);
 
-        let state_file = self.state_file.map(|path| StateFile::new(path, self.save_gap));
+        let state_file = self.state_file.map(|path| StateFile::open(path, self.save_gap)).transpose()?;
         let state = match (self.state, &state_file) {
             (None, Some(file)) => file.load()?,
             (state, _) => state,

@@ -1,6 +1,6 @@
 //! Saved state in a file, which is replaced whole or not at all.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -25,16 +25,25 @@ pub struct StateFile {
 }
 
 impl StateFile {
-    pub fn new(path: PathBuf, gap: Duration) -> Self {
-        Self { path, gap, writing: Arc::default() }
+    /// Refuses a path at which a save would destroy something else.
+    pub fn open(path: PathBuf, gap: Duration) -> Result<Self, StateError> {
+        match is_occupied(&path) {
+            Ok(false) => Ok(Self { path, gap, writing: Arc::default() }),
+            Ok(true) => Err(StateError::Occupied { path }),
+            Err(source) => Err(StateError::Io { path, source }),
+        }
     }
 
-    /// None is a cold start. A file that cannot be used is kept under another name.
+    /// None is a cold start. State that cannot be used is kept under another name.
     pub fn load(&self) -> Result<Option<State>, StateError> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|source| self.error(source))?,
         };
+        // As `mktemp` or `touch` leaves it.
+        if bytes.is_empty() {
+            return Ok(None);
+        }
         State::from_bytes(&bytes).map(Some).or_else(|problem| {
             let seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
             let names =
@@ -74,6 +83,19 @@ impl StateFile {
     fn error(&self, source: io::Error) -> StateError {
         StateError::Io { path: self.path.clone(), source }
     }
+}
+
+fn is_occupied(path: &Path) -> io::Result<bool> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+        Err(error) => return Err(error),
+        // A device reads as empty, and opening a pipe would wait for a writer.
+        Ok(found) if !found.is_file() => return Ok(true),
+        Ok(_) => {}
+    }
+    let mut start = Vec::new();
+    fs::File::open(path)?.take(State::TELLING_BYTES as u64).read_to_end(&mut start)?;
+    Ok(matches!(State::from_bytes(&start), Err(StateError::Foreign)))
 }
 
 /// The draft has a fixed name, so that crashes leave one behind at most.

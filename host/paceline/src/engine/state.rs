@@ -54,6 +54,13 @@ pub enum StateError {
         /// The version of the format that it has.
         format: u32,
     },
+    /// What is there is left as it was. Keep the state somewhere else.
+    #[error("cannot keep state in {}: it exists and is not paceline's saved state", path.display())]
+    #[non_exhaustive]
+    Occupied {
+        /// What was to be the state file.
+        path: PathBuf,
+    },
     /// Check the folder and its permissions.
     #[error("cannot keep state in {}", path.display())]
     #[non_exhaustive]
@@ -66,6 +73,9 @@ pub enum StateError {
 }
 
 impl State {
+    /// So many of the first bytes tell whether the whole is [`StateError::Foreign`].
+    pub(crate) const TELLING_BYTES: usize = MAGIC.len();
+
     /// Bytes that this release and every later one can read.
     pub fn to_bytes(&self) -> Vec<u8> {
         let body = encode(&(self.saved_at, self.wall, &self.contents));

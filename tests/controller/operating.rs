@@ -23,6 +23,45 @@ async fn a_hold_stops_old_and_new_keys_until_it_ends_or_they_are_released() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn exceptions_count_against_the_limit_on_holds_and_a_release_makes_room() {
+    let live = Live::start(builder(""), succeed).await;
+    for glob in ["a/*", "b/*"] {
+        live.handle.hold(glob, SECOND * 99).await.unwrap();
+    }
+    for number in 0..254 {
+        live.handle.release(&format!("a/{number}")).await.unwrap();
+    }
+    assert!(matches!(live.handle.release("a/more").await, Err(HoldError::TooMany { limit: 256, .. })));
+    assert!(matches!(live.handle.hold("c/*", SECOND).await, Err(HoldError::TooMany { .. })));
+    live.until(1).await;
+    ["a/253", "a/more"].into_iter().for_each(|key| live.send(key, Cause::Created));
+    live.until(2).await;
+    assert_eq!((live.starts("a/253"), live.starts("a/more")), (vec![1], vec![]));
+
+    // No other hold covers these, so they need no exception.
+    for glob in ["c/key", "c/*", "b/*"] {
+        live.handle.release(glob).await.unwrap();
+    }
+    assert_eq!(live.handle.release("a/more").await, Ok(1));
+    live.until(3).await;
+    assert_eq!(live.starts("a/more"), [2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_keeps_every_hold_even_past_the_limit() {
+    let (first, second) = (Live::start(builder(""), succeed).await, Live::start(builder(""), succeed).await);
+    for number in 0..200 {
+        first.handle.hold(&format!("first/{number}"), SECOND * 3600).await.unwrap();
+        second.handle.hold(&format!("second/{number}"), SECOND * 3600).await.unwrap();
+    }
+    second.handle.restore(first.handle.save().await).await;
+    assert_eq!(second.handle.status().holds.len(), 400);
+    assert!(matches!(second.handle.hold("more", SECOND).await, Err(HoldError::TooMany { .. })));
+    second.handle.release("first/199").await.unwrap();
+    assert_eq!(second.handle.status().holds.len(), 399);
+}
+
+#[tokio::test(start_paused = true)]
 async fn explain_names_what_each_key_waits_for_and_who_said_so() {
     let limit = "[limit]\nsettings = { per_key = { every = '1h' } }";
     let reconcile = async |run: Run| match run.key() {

@@ -89,14 +89,17 @@ impl Handle {
 
     /// Lifts the holds on the keys that match `glob`, clears their Retry-After and their counts, and makes them
     /// due. Limits still apply. Gives how many keys match.
+    ///
+    /// To release a part of what a hold covers takes an exception, which counts against the limit on holds.
     pub async fn release(&self, glob: &str) -> Result<usize, HoldError> {
         let glob = Glob::new(glob)?;
         let matches = self.count_matches(glob.clone()).await;
-        tracing::info!(controller = %Printable(self.name()), "releasing {}", Printable(glob.as_str()));
         self.shared.update(|core, now| {
-            self.shared.services.recorder.iter().for_each(|recorder| recorder.release(now, glob.as_str()));
-            core.engine.release(now, glob);
-        });
+            let recorder = &self.shared.services.recorder;
+            let released = core.engine.release(now, glob.clone());
+            released.map(|()| recorder.iter().for_each(|recorder| recorder.release(now, glob.as_str())))
+        })?;
+        tracing::info!(controller = %Printable(self.name()), "releasing {}", Printable(glob.as_str()));
         Ok(matches)
     }
 

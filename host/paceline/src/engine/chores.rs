@@ -1,7 +1,7 @@
 //! Work on every key, done a batch at a time so that runs go on meanwhile.
 
 use super::Engine;
-use super::holds::Glob;
+use super::holds::{Glob, HoldError};
 use crate::model::{Cause, Event, Instant};
 use crate::queue::{Cursor, Id};
 
@@ -17,9 +17,10 @@ pub enum Task {
 
 impl Engine {
     /// Lifts the holds on the keys that match, clears their floors and counts, and makes them due.
-    pub fn release(&mut self, now: Instant, glob: Glob) {
-        self.panel.holds.lift(now, &glob);
+    pub fn release(&mut self, now: Instant, glob: Glob) -> Result<(), HoldError> {
+        self.panel.holds.lift(now, &glob)?;
         self.begin(Task::Release(glob));
+        Ok(())
     }
 
     /// Finishes all the work in the background at once. It fires no timer.

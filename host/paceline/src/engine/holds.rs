@@ -27,7 +27,7 @@ pub enum HoldError {
         /// What is wrong with it.
         reason: String,
     },
-    /// Release some, or use a wider glob.
+    /// Release a hold by the glob that it was made with, or all of them with `*`.
     #[error("there are already {limit} holds and exceptions to them; release some first")]
     #[non_exhaustive]
     TooMany {
@@ -64,6 +64,21 @@ impl Glob {
     /// The pattern as it was given.
     pub fn as_str(&self) -> &str {
         self.0.glob().glob()
+    }
+
+    /// False only if no key can match both.
+    fn may_overlap(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.literal_start(), other.literal_start());
+        match (own == self.as_str(), theirs == other.as_str()) {
+            (true, _) => other.matches(own),
+            (_, true) => self.matches(theirs),
+            _ => own.starts_with(theirs) || theirs.starts_with(own),
+        }
+    }
+
+    /// What every key that matches begins with.
+    fn literal_start(&self) -> &str {
+        self.as_str().split(['*', '?', '[', '{', '}', '\\']).next().unwrap_or_default()
     }
 }
 
@@ -115,19 +130,31 @@ impl Holds {
     }
 
     pub fn add(&mut self, now: Instant, rule: Rule) -> Result<(), HoldError> {
-        self.remove(now, &rule.glob);
-        if self.rules.len() >= MOST_RULES {
-            return Err(HoldError::TooMany { limit: MOST_RULES });
-        }
+        self.make_room(now, &rule.glob)?;
         self.rules.push(rule);
         Ok(())
     }
 
-    pub fn lift(&mut self, now: Instant, glob: &Glob) {
+    /// Heeds no limit: two replicas' rules together may be too many, and to drop one would start held keys.
+    pub fn restore(&mut self, now: Instant, rule: Rule) {
+        self.remove(now, &rule.glob);
+        self.rules.push(rule);
+    }
+
+    /// Leaves an exception only if another hold may still apply to these keys.
+    pub fn lift(&mut self, now: Instant, glob: &Glob) -> Result<(), HoldError> {
+        let room = self.make_room(now, glob);
+        let holds = self.rules.iter().filter(|rule| !rule.is_exception && rule.glob.may_overlap(glob));
+        let Some(until) = holds.map(|rule| rule.until).max() else { return Ok(()) };
+        room.map(|()| self.rules.push(Rule { glob: glob.clone(), until, is_exception: true }))
+    }
+
+    /// A rule may always take the place of one with the same glob, so a refusal has changed nothing.
+    fn make_room(&mut self, now: Instant, glob: &Glob) -> Result<(), HoldError> {
+        let replaces = self.in_force(now).any(|rule| rule.glob.as_str() == glob.as_str());
         self.remove(now, glob);
-        if let Some(until) = self.rules.iter().map(|rule| rule.until).max() {
-            self.rules.push(Rule { glob: glob.clone(), until, is_exception: true });
-        }
+        let fits = replaces || self.rules.len() < MOST_RULES;
+        if fits { Ok(()) } else { Err(HoldError::TooMany { limit: MOST_RULES }) }
     }
 
     /// Drops the rules that have ended or that `glob` covers, and exceptions that are left with no hold.
@@ -153,5 +180,22 @@ impl Engine {
     pub(crate) fn assign(&mut self, owned: KeyFilter) -> Option<KeyFilter> {
         self.queue.handle_new_limit();
         self.panel.holds.owned.replace(owned)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs_that_match_one_key_are_never_taken_to_be_apart() {
+        let patterns = "* a a/b a/* a/** **/b a/**/b a/? a/[bc] {a,b}/b a/\\* a* b/* a/b*".split(' ');
+        let globs = Vec::from_iter(patterns.map(|pattern| Glob::new(pattern).unwrap()));
+        for key in ["a", "b", "a/", "a/b", "a/c", "a/*", "b/b", "a/c/b"] {
+            let matching = || globs.iter().filter(|glob| glob.matches(key));
+            for (one, other) in matching().flat_map(|one| matching().map(move |other| (one, other))) {
+                assert!(one.may_overlap(other), "{} and {} on {key}", one.as_str(), other.as_str());
+            }
+        }
     }
 }

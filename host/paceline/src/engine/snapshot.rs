@@ -101,10 +101,7 @@ impl Restoring {
         engine: &mut Engine,
         mut in_flight: impl FnMut(&mut Engine, Started),
     ) -> bool {
-        for rule in self.holds.drain(..) {
-            // Only two sets of holds together can be too many, and then the newer stay.
-            let _ = engine.panel.holds.add(now, rule);
-        }
+        self.holds.drain(..).for_each(|rule| engine.panel.holds.restore(now, rule));
         if let Some((slot, memos)) = self.memos.pop() {
             match slot {
                 Slot::Dedup => engine.panel.dedup.restore_memos(&memos),

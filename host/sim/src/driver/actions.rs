@@ -19,7 +19,9 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
         match action {
             Action::Swap { slots, quotas } => self.swap(slots, quotas)?,
             Action::Endpoints(members) => self.set_endpoints(members)?,
-            Action::Release(glob) => self.engine.release(self.now, glob.clone()),
+            Action::Release(glob) => {
+                self.engine.release(self.now, glob.clone()).expect("a simulation holds no keys")
+            }
             Action::Restart => self.restart()?,
         }
         self.engine.catch_up(self.now);

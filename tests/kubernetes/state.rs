@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use kube::runtime::watcher::Config;
 use paceline::quota::Quota;
 use paceline::{Cause, Done, Event, Run};
-use paceline_kube::Controller;
+use paceline_kube::{Controller, Leases};
 use paceline_test_support::{wait_for, wait_until};
 use serde_json::json;
 
@@ -88,6 +88,18 @@ fn state_is_written_only_when_it_changes_and_never_by_a_former_holder() {
     wait_for_log(&["another replica has claimed ConfigMap claims-state-0"]);
     old.background.stop();
     assert_eq!((version(), failing()), (claimed, Some(1)));
+}
+
+#[test]
+fn all_the_shards_are_saved_from_one_snapshot() {
+    let namespace = Namespace::new("snapshot");
+    namespace.create_all((0..40).map(|n| widget(&format!("w{n}"), "ok")));
+    let _runs = Runs::of_widgets(controller(&namespace, "divided", "", SECOND).leases(Leases::shards(8)));
+    wait_for_log(&["one snapshot of divided serves 8 shards"]);
+    wait_until("each key to be saved once", || {
+        let states = (0..8).filter_map(|shard| saved_state(&namespace, &format!("divided-state-{shard}")));
+        states.map(|state| state.len()).sum::<usize>() == 40
+    });
 }
 
 #[test]

@@ -56,12 +56,8 @@ impl<K: Object> Controller<K> {
         }
         watching.spawn(loaded.cancelled_owned().then(|()| feeding));
 
-        let fleet = ownership.clone().map(|ownership| Fleet {
-            replica,
-            ownership,
-            save_every,
-            shutdown: stopped.clone(),
-        });
+        let fleet =
+            ownership.clone().map(|ownership| Fleet::new(replica, ownership, save_every, stopped.clone()));
         let taking_part = async {
             if let Some(fleet) = fleet
                 && stopped.run_until_cancelled(listed.cancelled()).await.is_some()

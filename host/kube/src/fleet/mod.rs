@@ -14,6 +14,7 @@ mod ownership;
 mod packing;
 mod roster;
 mod saved;
+mod snapshots;
 mod tenure;
 
 use std::sync::Arc;
@@ -27,6 +28,7 @@ use election::Election;
 pub(crate) use ownership::Ownership;
 #[cfg(feature = "internals")]
 pub use packing::unpack;
+use snapshots::Snapshots;
 
 const MAX_SHARDS: u32 = 256;
 
@@ -84,19 +86,35 @@ impl Leases {
 
 /// What the tasks of one replica share.
 pub(crate) struct Fleet {
-    pub replica: Arc<Replica>,
-    pub ownership: Arc<Ownership>,
-    pub save_every: Option<Duration>,
+    replica: Arc<Replica>,
+    ownership: Arc<Ownership>,
+    save_every: Option<Duration>,
+    snapshots: Snapshots,
     /// Cancelled when the controller has stopped.
-    pub shutdown: CancellationToken,
+    shutdown: CancellationToken,
 }
 
 impl Fleet {
+    pub fn new(
+        replica: Arc<Replica>,
+        ownership: Arc<Ownership>,
+        save_every: Option<Duration>,
+        shutdown: CancellationToken,
+    ) -> Arc<Self> {
+        Arc::new(Self { snapshots: ownership.snapshots(), replica, ownership, save_every, shutdown })
+    }
+
     /// Takes part until the shutdown, then saves what it holds and lets it go.
-    pub async fn run(self, leases: Option<Leases>) {
-        match leases {
-            Some(leases) => Election::new(Arc::new(self), leases).run().await,
-            None => tenure::serve(&self, 0, &fence::Fence::endless(), &self.shutdown).await,
+    pub async fn run(self: Arc<Self>, leases: Option<Leases>) {
+        let holding = async {
+            match leases {
+                Some(leases) => Election::new(self.clone(), leases).run().await,
+                None => tenure::serve(&self, 0, &fence::Fence::endless(), &self.shutdown).await,
+            }
+        };
+        tokio::select! {
+            () = holding => {}
+            () = self.snapshots.take_every(self.save_every) => {}
         }
     }
 }

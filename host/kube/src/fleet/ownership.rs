@@ -3,6 +3,7 @@ use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use super::fence::Fence;
+use super::snapshots::Snapshots;
 use crate::source::{Inventory, deliver};
 
 /// Which shards' keys the controller works on now.
@@ -21,7 +22,7 @@ struct Held {
 }
 
 /// Every replica of every version must agree on this.
-fn shard_of(key: &str, count: u32) -> usize {
+pub(super) fn shard_of(key: &str, count: u32) -> usize {
     (crc32fast::hash(key.as_bytes()) % count) as usize
 }
 
@@ -47,7 +48,8 @@ impl Ownership {
 
     /// Restores a shard's keys, then lists its objects from the Store.
     pub(super) async fn gain(&self, shard: usize, fence: Fence, saved: Option<State>) {
-        self.assign(shard, Some(Held { fence: fence.clone(), listed: false })).await;
+        // It takes effect at once. To await it would search all the keys, and find none to hand over.
+        drop(self.assign(shard, Some(Held { fence: fence.clone(), listed: false })));
         if let Some(mut saved) = saved {
             // Not `delete_unlisted`, which would hit another shard that is between its restore and its list.
             saved.retain(|key| shard_of(key, self.count) == shard && self.inventory.holds(key));
@@ -66,10 +68,8 @@ impl Ownership {
         self.assign(shard, None).await
     }
 
-    pub(super) async fn snapshot(&self, shard: usize) -> State {
-        let mut state = self.handle.save().await;
-        state.retain(|key| shard_of(key, self.count) == shard);
-        state
+    pub(super) fn snapshots(&self) -> Snapshots {
+        Snapshots::new(self.handle.clone(), self.count)
     }
 
     fn assign(&self, shard: usize, held: Option<Held>) -> impl Future<Output = State> {

@@ -18,16 +18,15 @@ pub(super) async fn serve(fleet: &Fleet, shard: usize, fence: &Fence, ended: &Ca
     // Set once the keys are restored. A save before that would wipe the state out.
     let mut restored = None;
     let work = async {
-        let Some(every) = fleet.save_every else {
+        if fleet.save_every.is_none() {
             fleet.ownership.gain(shard, fence.clone(), None).await;
             return pending::<()>().await;
-        };
+        }
         let (saved, state) = SavedState::claim(fleet.replica.clone(), shard, fence).await;
         fleet.ownership.gain(shard, fence.clone(), state).await;
         let saved = restored.insert(saved);
         loop {
-            tokio::time::sleep(every).await;
-            saved.save(fleet.ownership.snapshot(shard).await).await;
+            saved.save(fleet.snapshots.next(shard).await).await;
         }
     };
     ended.run_until_cancelled(work).await;

@@ -69,7 +69,7 @@ pub use queue::Why;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::controller::{Measurements, controllers};
+    pub use crate::controller::{Measurements, controllers, drained};
     pub use crate::engine::{Engine, Glob, Histogram, Prepared, Tallies};
     pub use crate::model::*;
     pub use crate::queue::{Ending, Started};

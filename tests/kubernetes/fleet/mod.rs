@@ -5,13 +5,18 @@ mod replica;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
+use paceline_kube::{Controller, Leases};
 use paceline_test_support::{Process, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
-use crate::harness::{Namespace, Proxy, saved_state, wait_for_log, widget};
+use crate::harness::{
+    Namespace, Proxy, RETRY_IN_AN_HOUR, Runs, Widget, paced, saved_state, wait_for_log, widget,
+};
 use replica::{Journal, Replica};
 
 /// How many shards each replica holds, by its name.
@@ -132,6 +137,38 @@ fn shards_spread_over_the_replicas_and_a_shutdown_releases_them() {
     [two, three].into_iter().for_each(|replica| replica.stop());
     assert_eq!((holdings(&namespace).len(), replicas_alive(&namespace)), (0, 0));
     journal.assert_no_late("end");
+}
+
+#[test]
+fn a_stopping_replica_keeps_only_the_shard_of_its_slow_run_and_takes_no_other() {
+    let (namespace, journal) = (Namespace::new("stopping"), Journal::new());
+    namespace.create(widget("slow", "any"));
+    let finish = CancellationToken::new();
+    let finished = finish.clone();
+    let controller =
+        Controller::<Widget>::new(paced("stopping", RETRY_IN_AN_HOUR), namespace.api(), Default::default());
+    let controller =
+        controller.replica_name("one").leases(Leases::shards(4)).save_every(Duration::from_secs(3600));
+    let one = Runs::of(controller, move |_, _| {
+        finished.clone().cancelled_owned().map(|()| Err("it fails in the end".into()))
+    });
+    wait_for_holdings(&namespace, &[("one", 4)]);
+    one.wait_for_runs("slow", 1);
+
+    one.background.begin_to_stop();
+    wait_for_holdings(&namespace, &[("one", 1)]);
+    wait_until("its own Lease to go", || replicas_alive(&namespace) == 0);
+    let _two =
+        Replica { lease_seconds: 15, ..journal.replica("stopping", "two", &namespace.kubeconfig, 4) }.start();
+    wait_for_holdings(&namespace, &[("one", 1), ("two", 3)]);
+    assert_eq!(one.handle().status().keys.running, 1);
+
+    finish.cancel();
+    one.background.stop();
+    let states = (0..4).filter_map(|shard| saved_state(&namespace, &format!("stopping-state-{shard}")));
+    assert_eq!(states.map(|state| state.without_healthy_keys().len()).sum::<usize>(), 1);
+    wait_for_holdings(&namespace, &[("two", 4)]);
+    assert!(journal.started_by("two").is_empty());
 }
 
 #[test]

@@ -93,8 +93,12 @@ impl Background {
         Self { task: RUNTIME.spawn(async move { drop(work.await) }), shutdown }
     }
 
-    pub fn stop(mut self) {
+    pub fn begin_to_stop(&self) {
         self.shutdown.cancel();
+    }
+
+    pub fn stop(mut self) {
+        self.begin_to_stop();
         wait_until("a graceful shutdown", || self.task.is_finished());
         block_on(&mut self.task).unwrap();
     }

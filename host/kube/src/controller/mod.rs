@@ -164,7 +164,8 @@ impl<K: Object> Controller<K> {
         self
     }
 
-    /// When any such trigger completes: lets the runs finish, saves the state and releases the Leases.
+    /// When any such trigger completes: starts no more runs and takes no more shards. Each shard is saved and
+    /// released as soon as its own runs have finished.
     #[must_use]
     pub fn graceful_shutdown_on(mut self, trigger: impl Future<Output = ()> + Send + 'static) -> Self {
         self.shutdown.push(trigger.boxed());

@@ -44,7 +44,7 @@ impl<K: Object> Controller<K> {
         let ownership = OptionFuture::from(ownership).await.map(Arc::new);
         self.on_start.into_iter().for_each(|receive| receive(handle.clone()));
 
-        let [loaded, listed, stopped] = [(); 3].map(|()| CancellationToken::new());
+        let [loaded, listed, stopping] = [(); 3].map(|()| CancellationToken::new());
         let policies =
             policies.map(|name| Policies::follow(replica.clone(), handle.clone(), name, loaded.clone()));
         let feeding = feed(source, handle, ownership.clone(), listed.clone());
@@ -57,10 +57,10 @@ impl<K: Object> Controller<K> {
         watching.spawn(loaded.cancelled_owned().then(|()| feeding));
 
         let fleet =
-            ownership.clone().map(|ownership| Fleet::new(replica, ownership, save_every, stopped.clone()));
+            ownership.clone().map(|ownership| Fleet::new(replica, ownership, save_every, stopping.clone()));
         let taking_part = async {
             if let Some(fleet) = fleet
-                && stopped.run_until_cancelled(listed.cancelled()).await.is_some()
+                && stopping.run_until_cancelled(listed.cancelled()).await.is_some()
             {
                 fleet.run(leases).await;
             }
@@ -70,10 +70,10 @@ impl<K: Object> Controller<K> {
             Some(fence) => Either::Left(fence.confine(reconcile(run))),
             None => Either::Right(reconcile(run)),
         };
-        let running = async {
-            let _then = stopped.drop_guard_ref();
-            controller.run(confined, async { drop(select_all(self.shutdown).await) }).await
-        };
+        let running = controller.run(confined, async {
+            select_all(self.shutdown).await;
+            stopping.cancel();
+        });
         tokio::select! {
             (result, ()) = async { tokio::join!(running, taking_part) } => Ok(result?),
             // A mapper or an observer panicked. To go on would be to go on blind.

@@ -64,6 +64,7 @@ impl Election {
             shutdown.run_until_cancelled(rest).await;
         }
 
+        // Without its own Lease it has no share, so the others take each shard as soon as it is let go.
         let (own, params) = (self.roster.replica_lease(&self.fleet.replica.suffix), DeleteParams::default());
         let (left, _) =
             tokio::join!(call("delete", FAREWELL, self.api.delete(&own, &params)), self.tasks.join_all());
@@ -140,7 +141,7 @@ impl Election {
         let lease = self.roster.last_seen(&name).cloned();
         let lease = lease.unwrap_or_else(|| Lease { metadata: replica.metadata(&name), spec: None });
         let lease = HeldLease::acquire(replica.clone(), self.leases, lease).await?;
-        let ended = self.fleet.shutdown.child_token();
+        let ended = CancellationToken::new();
         self.held.insert(shard, ended.clone());
         self.tasks.spawn(hold(self.fleet.clone(), shard, lease, ended));
         Ok(())

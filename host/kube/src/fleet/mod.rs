@@ -90,7 +90,7 @@ pub(crate) struct Fleet {
     ownership: Arc<Ownership>,
     save_every: Option<Duration>,
     snapshots: Snapshots,
-    /// Cancelled when the controller has stopped.
+    /// Cancelled when the controller is told to stop. Its last runs may still be going.
     shutdown: CancellationToken,
 }
 
@@ -104,12 +104,12 @@ impl Fleet {
         Arc::new(Self { snapshots: ownership.snapshots(), replica, ownership, save_every, shutdown })
     }
 
-    /// Takes part until the shutdown, then saves what it holds and lets it go.
+    /// Takes part until the shutdown, then saves and lets go of each shard as its runs end.
     pub async fn run(self: Arc<Self>, leases: Option<Leases>) {
         let holding = async {
             match leases {
                 Some(leases) => Election::new(self.clone(), leases).run().await,
-                None => tenure::serve(&self, 0, &fence::Fence::endless(), &self.shutdown).await,
+                None => tenure::serve(&self, 0, &fence::Fence::endless(), &CancellationToken::new()).await,
             }
         };
         tokio::select! {

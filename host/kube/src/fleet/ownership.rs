@@ -1,3 +1,4 @@
+use paceline::internals::drained;
 use paceline::{Event, Handle, State};
 use parking_lot::RwLock;
 use tokio::time::Instant;
@@ -66,6 +67,11 @@ impl Ownership {
     /// Cancels a shard's runs, waits for them to end, and gives its state.
     pub(super) async fn give_up(&self, shard: usize) -> State {
         self.assign(shard, None).await
+    }
+
+    /// Completes when the controller is shutting down, and the shard's last run has ended.
+    pub(super) async fn drained(&self, shard: usize) {
+        drained(&self.handle, |key| shard_of(key, self.count) == shard).await;
     }
 
     pub(super) fn snapshots(&self) -> Snapshots {

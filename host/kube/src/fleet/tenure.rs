@@ -13,7 +13,8 @@ use super::saved::SavedState;
 /// How long a shutdown waits for the API server, at each of its steps.
 pub(super) const FAREWELL: Duration = Duration::from_secs(20);
 
-/// Works on a shard until `ended`, then stops its runs and saves its state.
+/// Works on a shard until `ended`, which cancels its runs, or until they have finished after a shutdown. Then it
+/// saves the shard's state.
 pub(super) async fn serve(fleet: &Fleet, shard: usize, fence: &Fence, ended: &CancellationToken) {
     // Set once the keys are restored. A save before that would wipe the state out.
     let mut restored = None;
@@ -29,10 +30,20 @@ pub(super) async fn serve(fleet: &Fleet, shard: usize, fence: &Fence, ended: &Ca
             saved.save(fleet.snapshots.next(shard).await).await;
         }
     };
-    ended.run_until_cancelled(work).await;
+    let is_drained = tokio::select! {
+        biased;
+        () = ended.cancelled() => false,
+        () = fleet.ownership.drained(shard) => true,
+        () = work => false,
+    };
 
-    let state = fleet.ownership.give_up(shard).await;
+    // A drained shard's keys can stay in the controller, which spares a search of all the keys for each shard.
+    let handed_over = if is_drained { None } else { Some(fleet.ownership.give_up(shard).await) };
     let Some(mut saved) = restored else { return };
+    let state = match handed_over {
+        Some(state) => state,
+        None => fleet.snapshots.at_once(shard).await,
+    };
     let patience = async {
         fleet.shutdown.cancelled().await;
         tokio::time::sleep(FAREWELL).await;

@@ -29,6 +29,7 @@ pub use operate::Measurements;
 pub use registry::controllers;
 pub use run::Run;
 pub use swaps::SwapError;
+pub use transfer::drained;
 pub use verdict::{Done, Failure};
 
 use crate::config::Watcher;
@@ -89,6 +90,7 @@ impl Controller {
                     _ = &mut shutdown, if !is_stopping => {
                         is_stopping = true;
                         shared.set_phase(Phase::Stopping);
+                        shared.progress.notify_waiters();
                     }
                     Some(_) = workers.join_next() => {}
                     () = shared.wake_driver.notified() => {}

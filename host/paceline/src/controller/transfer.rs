@@ -61,6 +61,21 @@ impl Handle {
     }
 }
 
+/// Completes when the controller is shutting down, and has heard the end of every run whose key `concerns`
+/// accepts. Those keys never run there again. `concerns` is called under the controller's lock.
+pub async fn drained(handle: &Handle, concerns: impl Fn(&str) -> bool) {
+    loop {
+        let progress = handle.shared.progress.notified();
+        {
+            let core = handle.shared.core();
+            if core.is_stopping() && !core.crew.runs().any(|(_, run)| concerns(&run.key)) {
+                return;
+            }
+        }
+        progress.await;
+    }
+}
+
 impl Shared {
     pub fn save(&self, mut saving: Saving) -> State {
         self.in_steps(|engine, now| saving.step(now, engine));

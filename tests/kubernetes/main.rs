@@ -14,6 +14,9 @@ mod state;
 
 #[path = "../../host/kube/examples/certificates/certificates.rs"]
 mod certificates;
+#[path = "../registry/setting.rs"]
+#[allow(dead_code, reason = "the rest serves the registry suite")]
+mod registry;
 #[path = "../../host/kube/examples/rule-sync/rule_sync.rs"]
 mod rule_sync;
 #[path = "../../host/kube/examples/upstream/mod.rs"]

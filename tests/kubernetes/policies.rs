@@ -1,18 +1,30 @@
 //! Policies from a ConfigMap.
 
 use std::fs;
+use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
 use kube::runtime::watcher::Config;
 use paceline::Cause;
 use paceline_kube::Controller;
-use paceline_test_support::{in_repository, wait_until};
+use paceline_kube::internals::shorten_probation;
+use paceline_test_support::{Process, in_repository, wait_until};
 use serde_json::json;
 
+use crate::fleet::replica::{Journal, Replica};
 use crate::harness::{Namespace, RETRY_IN_AN_HOUR, Runs, Widget, wait_for_log, widget};
+use crate::registry::{Registry, User};
 
 fn replica(namespace: &Namespace, name: &str) -> Runs {
     let controller = Controller::new("widgets", namespace.api(), Config::default());
+    Runs::of_widgets(controller.policies_from("policies").replica_name(name))
+}
+
+/// One on which a version passes its probation at once.
+fn trusting_replica(namespace: &Namespace, name: &str, watched: Config) -> Runs {
+    let mut controller = Controller::new("widgets", namespace.api(), watched);
+    shorten_probation(&mut controller, Duration::ZERO);
     Runs::of_widgets(controller.policies_from("policies").replica_name(name))
 }
 
@@ -43,9 +55,13 @@ fn wait_for_events(namespace: &Namespace, reason: &str, replica: &str, count: us
     events()
 }
 
+fn last_good(namespace: &Namespace) -> Option<String> {
+    namespace.get::<ConfigMap>("policies-last-good")?.data?.remove("paceline.toml")
+}
+
+#[track_caller]
 fn wait_until_last_good_is(namespace: &Namespace, policy_file: &str) {
-    let kept = || namespace.get::<ConfigMap>("policies-last-good")?.data?.remove("paceline.toml");
-    wait_until("the copy of the last good policies", || kept().is_some_and(|kept| kept == policy_file));
+    wait_until("the copy of the last good policies", || last_good(namespace).as_deref() == Some(policy_file));
 }
 
 #[test]
@@ -53,7 +69,7 @@ fn kubectl_apply_swaps_every_replica_and_a_bad_change_swaps_none() {
     let namespace = Namespace::new("policies");
     namespace.create(widget("a", "fail"));
     apply(&namespace, RETRY_IN_AN_HOUR, b"");
-    let replicas = ["one", "two"].map(|name| (name, replica(&namespace, name)));
+    let replicas = ["one", "two"].map(|name| (name, trusting_replica(&namespace, name, Config::default())));
     for (name, runs) in &replicas {
         wait_for_events(&namespace, "PoliciesApplied", name, 1);
         wait_until("a failure", || runs.handle().status().keys.backing_off == 1);
@@ -114,31 +130,101 @@ fn rogue() -> Vec<u8> {
     fs::read(paceline_test_support::rogue_guest()).unwrap()
 }
 
+/// It hangs when a key has the label `rogue`.
+const PROVOKABLE: &str = "[dedup]\npolicy = './own.wasm'\nsettings = { mode = 'loop', provoked = true }";
+
+fn label(namespace: &Namespace, name: &str, value: u32) {
+    namespace.patch::<Widget>("a", json!({"metadata": {"labels": {name: value.to_string()}}}));
+}
+
+fn provoke_a_rollback(namespace: &Namespace, runs: &Runs) {
+    let mut edits = 0;
+    wait_until("the rollback", || {
+        edits += 1;
+        label(namespace, "rogue", edits);
+        runs.handle().status().automatic_rollbacks == 1
+    });
+}
+
 #[test]
-fn a_policy_sees_the_labels_and_one_that_they_make_fault_is_no_longer_the_last_good() {
+fn a_policy_sees_the_labels_and_no_version_that_they_make_fault_becomes_the_last_good() {
     let namespace = Namespace::new("rollback");
     namespace.create(widget("a", "ok"));
     apply(&namespace, RETRY_IN_AN_HOUR, b"");
     let runs = replica(&namespace, "one");
     runs.wait_for_runs("a", 1);
+    wait_until_last_good_is(&namespace, RETRY_IN_AN_HOUR);
 
-    // It hangs when a key has the label `rogue`.
-    let provoked = "[dedup]\npolicy = './own.wasm'\nsettings = { mode = 'loop', provoked = true }";
-    apply(&namespace, provoked, &rogue());
-    wait_until_last_good_is(&namespace, provoked);
-    let label = |name: &str, value: u32| {
-        namespace.patch::<Widget>("a", json!({"metadata": {"labels": {name: value.to_string()}}}));
-    };
-    runs.expect("a", Cause::Metadata, || label("harmless", 0));
+    apply(&namespace, PROVOKABLE, &rogue());
+    wait_for_events(&namespace, "PoliciesApplied", "one", 2);
+    apply(&namespace, &format!("workers = 7\n{PROVOKABLE}"), &rogue());
+    wait_for_events(&namespace, "PoliciesApplied", "one", 3);
+    runs.expect("a", Cause::Metadata, || label(&namespace, "harmless", 0));
     let status = runs.handle().status();
     assert!(status.slots.iter().flat_map(|slot| &slot.policies).all(|policy| policy.faults == 0));
+    assert_eq!(last_good(&namespace).unwrap(), RETRY_IN_AN_HOUR);
 
-    let mut edits = 0;
-    wait_until("the rollback", || {
-        edits += 1;
-        label("rogue", edits);
-        runs.handle().status().automatic_rollbacks == 1
+    provoke_a_rollback(&namespace, &runs);
+    let rejections = wait_for_events(&namespace, "PoliciesRejected", "one", 2);
+    assert!(rejections.iter().all(|note| note.contains("rolled back")), "{rejections:?}");
+    wait_until("both versions to be marked", || {
+        let copy = namespace.get::<ConfigMap>("policies-last-good").unwrap();
+        copy.annotations().get("paceline/rolled-back").is_some_and(|marks| marks.split(',').count() == 2)
     });
-    assert!(wait_for_events(&namespace, "PoliciesRejected", "one", 1)[0].contains("rolled back"));
+    assert_eq!(last_good(&namespace).unwrap(), RETRY_IN_AN_HOUR);
+}
+
+#[test]
+fn what_one_replica_rolls_back_is_not_the_last_good_though_it_passes_on_the_others() {
+    let namespace = Namespace::new("standby");
+    namespace.create(widget("a", "ok"));
+    apply(&namespace, RETRY_IN_AN_HOUR, b"");
+    let busy = replica(&namespace, "busy");
+    busy.wait_for_runs("a", 1);
+    let idle = |name| trusting_replica(&namespace, name, Config::default().labels("no=object"));
+    let _early = idle("early");
+    apply(&namespace, PROVOKABLE, &rogue());
+    wait_for_events(&namespace, "PoliciesApplied", "busy", 2);
+    wait_until_last_good_is(&namespace, PROVOKABLE);
+
+    provoke_a_rollback(&namespace, &busy);
     wait_until_last_good_is(&namespace, RETRY_IN_AN_HOUR);
+    let _late = idle("late");
+    wait_for_log(&["not copying", "standby/policies-last-good, since a replica rolled it back"]);
+    assert_eq!(last_good(&namespace).unwrap(), RETRY_IN_AN_HOUR);
+}
+
+#[test]
+fn a_version_and_a_last_good_copy_whose_registry_was_away_apply_when_it_is_back() {
+    let (namespace, journal) = (Namespace::new("registry-away"), Journal::new());
+    let (mut registry, user) = (Registry::open(), User::new());
+    let reference = registry.reference("retry:1");
+    user.push("fast-slow", &reference).unwrap();
+    registry.stop();
+    let settings = "settings = { fast = '10ms', fast_attempts = 3, slow = '1h' }";
+    let remote = format!("[backoff]\npolicy = '{reference}'\n{settings}");
+    for (name, policy_file) in [("new", &*remote), ("old", "a typo"), ("old-last-good", &*remote)] {
+        namespace.create_json::<ConfigMap>(
+            json!({"metadata": {"name": name}, "data": {"paceline.toml": policy_file}}),
+        );
+    }
+    namespace.create(widget("a", "fail"));
+
+    // In processes of their own, for a cache and credentials that are not the developer's.
+    let _processes = ["new", "old"].map(|name| {
+        let replica = journal.replica(&format!("away-{name}"), name, &namespace.kubeconfig, 1);
+        let mut command =
+            Replica { policies_from: Some(name.into()), lease_seconds: 15, ..replica }.command();
+        command.env("PACELINE_CACHE", user.path(name)).env("DOCKER_CONFIG", user.path(""));
+        Process::start(command.env("NO_PROXY", "127.0.0.1"))
+    });
+    let starts =
+        |name| journal.lines().iter().filter(|line| line.what == "start" && line.replica == name).count();
+    wait_until("a run on the program's own policies", || starts("new") == 1 && starts("old") == 1);
+    assert!(wait_for_events(&namespace, "PoliciesRejected", "new", 1)[0].contains("the registry is away"));
+
+    registry.start();
+    wait_until("the retries of the pulled policy", || starts("new") >= 4 && starts("old") >= 4);
+    wait_for_events(&namespace, "PoliciesApplied", "new", 1);
+    assert_eq!(wait_for_events(&namespace, "PoliciesRejected", "new", 1).len(), 1);
 }

@@ -56,4 +56,10 @@ pub mod internals {
     pub use crate::fleet::unpack;
     pub use crate::problem::{describe, explain};
     pub use crate::source::{key_of, object_ref};
+    use crate::{Controller, Object};
+
+    /// For tests, which cannot wait as long as a version must be in force to become the last good one.
+    pub fn shorten_probation<K: Object>(controller: &mut Controller<K>, probation: std::time::Duration) {
+        controller.probation = probation;
+    }
 }

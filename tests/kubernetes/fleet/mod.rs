@@ -1,6 +1,6 @@
 //! Leases and shards.
 
-mod replica;
+pub mod replica;
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -28,6 +28,7 @@ pub struct Replica {
     pub kubeconfig: PathBuf,
     pub shards: u32,
     pub lease_seconds: u64,
+    pub policies_from: Option<String>,
     pub journal: PathBuf,
 }
 
@@ -85,10 +86,13 @@ impl Replica {
     pub fn start(self) -> Background {
         let api = Api::default_namespaced(client_from(&self.kubeconfig));
         let builder = paced(&self.controller, &format!("workers = 32\n{RETRY_IN_AN_HOUR}"));
-        let controller = Controller::new(builder, api, Config::default())
+        let mut controller = Controller::new(builder, api, Config::default())
             .replica_name(&self.name)
             .leases(Leases::shards(self.shards).duration(Duration::from_secs(self.lease_seconds)))
             .save_every(Duration::from_secs(1));
+        if let Some(config_map) = &self.policies_from {
+            controller = controller.policies_from(config_map);
+        }
         Background::with_shutdown(|shutdown| async move {
             let controller = controller.graceful_shutdown_on(shutdown.cancelled_owned());
             controller.run(reconcile, |_, error, _| error.into(), Arc::new(self)).await.unwrap();
@@ -97,10 +101,15 @@ impl Replica {
 
     /// In a process of its own, which can be killed or frozen.
     pub fn spawn(self) -> Process {
+        Process::start(&mut self.command())
+    }
+
+    pub fn command(self) -> Command {
         let mut command = Command::new(env::current_exe().unwrap());
         command.args(["--ignored", "--exact", "--nocapture", "fleet::replica::main_of_a_spawned_replica"]);
         command.env(ECHO_VARIABLE, "1");
-        Process::start(command.env(PLAN_VARIABLE, serde_json::to_string(&self).unwrap()))
+        command.env(PLAN_VARIABLE, serde_json::to_string(&self).unwrap());
+        command
     }
 }
 
@@ -121,7 +130,8 @@ impl Journal {
     /// `controller` should be unique to the test, since logs name it.
     pub fn replica(&self, controller: &str, name: &str, kubeconfig: &Path, shards: u32) -> Replica {
         let (name, controller, kubeconfig) = (name.into(), controller.into(), kubeconfig.into());
-        Replica { name, controller, kubeconfig, shards, lease_seconds: 6, journal: self.0.path().into() }
+        let journal = self.0.path().into();
+        Replica { name, controller, kubeconfig, shards, lease_seconds: 6, policies_from: None, journal }
     }
 
     pub fn lines(&self) -> Vec<Line> {

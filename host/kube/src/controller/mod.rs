@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::Error;
 use crate::fleet::Leases;
+use crate::policies::PROBATION;
 use crate::source::{Object, Source, object_ref};
 use crate::throttling;
 
@@ -29,6 +30,7 @@ pub struct Controller<K: Object> {
     namespace: Option<String>,
     replica_name: Option<String>,
     policies: Option<String>,
+    pub(crate) probation: Duration,
     leases: Option<Leases>,
     save_every: Option<Duration>,
     on_start: Vec<Box<dyn FnOnce(Handle) + Send>>,
@@ -59,6 +61,7 @@ impl<K: Object> Controller<K> {
             namespace: None,
             replica_name: None,
             policies: None,
+            probation: PROBATION,
             leases: None,
             save_every: None,
             on_start: Vec::new(),

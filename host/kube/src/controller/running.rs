@@ -46,12 +46,12 @@ impl<K: Object> Controller<K> {
 
         let [loaded, listed, stopping] = [(); 3].map(|()| CancellationToken::new());
         let policies =
-            policies.map(|name| Policies::follow(replica.clone(), handle.clone(), name, loaded.clone()));
+            policies.map(|name| Policies::new(replica.clone(), handle.clone(), name, self.probation));
         let feeding = feed(source, handle, ownership.clone(), listed.clone());
         // Tasks of their own, so that a long list delays no timer. Dropping the set ends them.
         let mut watching = JoinSet::new();
         match policies {
-            Some(policies) => drop(watching.spawn(policies)),
+            Some(policies) => drop(watching.spawn(policies.follow(loaded.clone()))),
             None => loaded.cancel(),
         }
         watching.spawn(loaded.cancelled_owned().then(|()| feeding));

@@ -1,31 +1,31 @@
 //! Policies from a ConfigMap.
 
+mod files;
 mod last_good;
+mod probation;
+mod versions;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::events::EventType;
-use kube::runtime::watcher::{self, Event as Seen};
 use kube::{Resource, ResourceExt};
 use paceline::Handle;
 use paceline::config::Config;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use crate::replica::Replica;
-use crate::watch::Watch;
+use files::{Files, Unloadable};
 use last_good::LastGood;
+pub(crate) use probation::PROBATION;
+use probation::{Probation, Verdict};
+use versions::Versions;
 
-/// The entry that holds the policy file. It names the others as files beside it.
-const POLICY_FILE: &str = "paceline.toml";
-/// A little longer than the controller's own.
-const PROBATION: Duration = Duration::from_secs(11 * 60);
-
-type Files = BTreeMap<String, Vec<u8>>;
+/// How often to try again while a registry is away.
+const RETRY: Duration = Duration::from_secs(15);
 
 /// Keeps a controller on the policies of a ConfigMap.
 pub(crate) struct Policies {
@@ -33,96 +33,135 @@ pub(crate) struct Policies {
     handle: Handle,
     name: String,
     last_good: LastGood,
-    /// What was last applied or rejected.
-    judged: Option<Files>,
-    in_force: Option<ConfigMap>,
-    probation: Option<Probation>,
+    probation: Probation,
+    /// The ConfigMap's entries, as last seen.
+    seen: Option<Files>,
+    /// What may load later: the last good copy, the latest version, or both in that order.
+    postponed: Vec<ConfigMap>,
+    retry_at: Instant,
 }
 
-/// The time after a change in which the controller may take it back, because a new policy keeps faulting.
-struct Probation {
-    until: Instant,
-    rollbacks_before: u64,
-    replaced: Option<ConfigMap>,
-}
-
-struct Versions {
-    watch: Watch<ConfigMap>,
-    listed: Option<ConfigMap>,
+/// That a registry is away is reported on the first only.
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    First,
+    Again,
 }
 
 impl Policies {
+    pub fn new(replica: Arc<Replica>, handle: Handle, name: String, probation: Duration) -> Self {
+        Self {
+            last_good: LastGood::new(replica.clone(), &name),
+            probation: Probation::new(handle.clone(), probation),
+            replica,
+            handle,
+            name,
+            seen: None,
+            postponed: Vec::new(),
+            retry_at: Instant::now(),
+        }
+    }
+
     /// Cancels `loaded` once the controller has the best policies that the cluster holds, and then applies
     /// each change. It never ends.
-    pub async fn follow(replica: Arc<Replica>, handle: Handle, name: String, loaded: CancellationToken) {
-        let only_it = watcher::Config::default().fields(&format!("metadata.name={name}"));
-        let mut versions = Versions { watch: Watch::new(replica.api(), only_it), listed: None };
-        let mut policies = Self::start(replica, handle, name, versions.next().await).await;
+    pub async fn follow(mut self, loaded: CancellationToken) {
+        let mut versions = Versions::of(self.replica.api(), &self.name);
+        self.start(versions.next().await).await;
         loaded.cancel();
 
-        let keeping = policies.last_good.keep_up();
+        let keeping = self.last_good.keep_up();
         let following = async {
             loop {
                 tokio::select! {
-                    version = versions.next() => drop(policies.consider(version).await),
-                    why = rollback(&policies.handle, policies.probation.as_ref()) => policies.note_rollback(&why).await,
+                    version = versions.next() => self.consider(version).await,
+                    verdict = self.probation.verdict() => self.heed(verdict).await,
+                    () = sleep_until(self.retry_at), if !self.postponed.is_empty() => self.retry().await,
                 }
             }
         };
         tokio::join!(keeping, following);
     }
 
-    async fn start(replica: Arc<Replica>, handle: Handle, name: String, first: Option<ConfigMap>) -> Self {
-        let last_good = LastGood::new(replica.clone(), &name);
-        let copy = last_good.read().await;
-        let (judged, in_force, probation) = Default::default();
-        let mut policies = Self { replica, handle, name, last_good, judged, in_force, probation };
-
+    async fn start(&mut self, first: Option<ConfigMap>) {
         // The copy goes first, so that it is what a rejection or a rollback leaves in force.
-        let (copied, copy_source) = (files_of(&copy), policies.source(&copy.name_any()));
-        let differs = !copied.is_empty() && first.as_ref().is_none_or(|first| files_of(first) != copied);
-        if differs && policies.apply(copied, &copy_source).await.is_ok() {
-            policies.in_force = Some(copy);
+        let copy = self.last_good.read().await;
+        let copied = Files::of(&copy);
+        if !copied.is_empty() && first.as_ref().is_none_or(|first| Files::of(first) != copied) {
+            self.attempt(&copy, Attempt::First).await;
         }
-        match (policies.consider(first).await, &policies.in_force) {
-            (true, _) => {}
-            (false, Some(_)) => warn!("starting on the last good policies, from {copy_source}"),
-            (false, None) => warn!("the cluster holds no good policies; starting on the program's own"),
+        self.consider(first).await;
+        match self.probation.in_force() {
+            Some(version) if !self.is_copy(version) => {}
+            Some(copy) => warn!("starting on the last good policies, from {}", self.source(&copy.name_any())),
+            None => warn!("no policies from the cluster have loaded; starting on the program's own"),
         }
-        policies
     }
 
-    /// Whether this version was new, and was applied.
-    async fn consider(&mut self, version: Option<ConfigMap>) -> bool {
-        let source = self.source(&self.name);
-        let Some(map) = version else {
-            warn!("{source} does not exist; its policies will apply when it does");
-            return false;
-        };
-        let files = files_of(&map);
-        if self.judged.as_ref() == Some(&files) {
-            return false;
+    async fn consider(&mut self, version: Option<ConfigMap>) {
+        let files = version.as_ref().map(Files::of);
+        if files.is_some() && files == self.seen {
+            return;
         }
-        self.judged = Some(files.clone());
-        let before = self.handle.status();
-        let result = self.apply(files, &source).await;
-        if result.is_ok() {
-            let replaced = self.in_force.replace(map.clone());
-            if self.handle.status().swaps > before.swaps {
-                let (until, rollbacks_before) = (Instant::now() + PROBATION, before.automatic_rollbacks);
-                self.probation = Some(Probation { until, rollbacks_before, replaced });
+        self.seen = files;
+        self.postponed.retain(|postponed| postponed.name_any() != self.name);
+        match version {
+            Some(version) => self.attempt(&version, Attempt::First).await,
+            None => warn!("{} does not exist; its policies will apply when it does", self.source(&self.name)),
+        }
+    }
+
+    async fn retry(&mut self) {
+        for version in std::mem::take(&mut self.postponed) {
+            self.attempt(&version, Attempt::Again).await;
+        }
+    }
+
+    async fn attempt(&mut self, version: &ConfigMap, attempt: Attempt) {
+        let rejection = match Files::of(version).load().await {
+            Ok(config) => self.apply(config, version).await.err(),
+            Err(Unloadable { mut reason, is_temporary }) => {
+                if is_temporary {
+                    self.postponed.push(version.clone());
+                    self.retry_at = Instant::now() + RETRY;
+                    if attempt == Attempt::Again {
+                        return;
+                    }
+                    reason += &format!("; trying again every {RETRY:?}");
+                }
+                self.handle.reject(&self.source(&version.name_any()), &reason);
+                Some(reason)
             }
-            self.last_good.offer(map.clone());
+        };
+        if !self.is_copy(version) {
+            self.announce(version, rejection.as_deref()).await;
         }
-        self.announce(&map, result.as_ref().err().map(String::as_str)).await;
-        result.is_ok()
     }
 
-    async fn note_rollback(&mut self, why: &str) {
-        let replaced = self.probation.take().and_then(|probation| probation.replaced);
-        replaced.iter().for_each(|good| self.last_good.offer(good.clone()));
-        if let Some(bad) = std::mem::replace(&mut self.in_force, replaced) {
-            self.announce(&bad, Some(&format!("rolled back, because {why}"))).await;
+    /// The controller logs the result, either way.
+    async fn apply(&mut self, config: Config, version: &ConfigMap) -> Result<(), String> {
+        // Once this is in force, nothing tells what an earlier rollback undid.
+        if let Some(verdict) = self.probation.look() {
+            self.heed(verdict).await;
+        }
+        let (replaced, source) = (self.handle.config(), self.source(&version.name_any()));
+        self.handle.apply(config.clone(), &source).await.map_err(|error| error.to_string())?;
+        self.postponed.clear();
+        self.probation.begin(replaced, config, version.clone());
+        self.last_good.note_applied(version.clone());
+        Ok(())
+    }
+
+    async fn heed(&self, verdict: Verdict) {
+        match verdict {
+            // Another replica may have copied a newer version since this one read it.
+            Verdict::Passed(version) if self.is_copy(&version) => {}
+            Verdict::Passed(version) => self.last_good.note_passed(*version),
+            Verdict::RolledBack { versions, reason } => {
+                self.last_good.note_rolled_back(&versions, self.probation.in_force().cloned());
+                for version in &versions {
+                    self.announce(version, Some(&format!("rolled back, because {reason}"))).await;
+                }
+            }
         }
     }
 
@@ -137,58 +176,11 @@ impl Policies {
         self.replica.announce(&map.object_ref(&()), kind, "ApplyPolicies", reason, &note).await;
     }
 
-    /// The controller logs the result, either way.
-    async fn apply(&self, files: Files, source: &str) -> Result<(), String> {
-        let parsed = tokio::task::spawn_blocking(move || parse(&files)).await;
-        let config = parsed.unwrap_or_else(|error| Err(error.to_string()));
-        let config = config.inspect_err(|why| self.handle.reject(source, why))?;
-        self.handle.apply(config, source).await.map_err(|error| error.to_string())
+    fn is_copy(&self, version: &ConfigMap) -> bool {
+        version.name_any() != self.name
     }
 
     fn source(&self, name: &str) -> String {
         format!("ConfigMap {}/{name}", self.replica.namespace)
     }
-}
-
-impl Versions {
-    /// None when there is no such ConfigMap.
-    async fn next(&mut self) -> Option<ConfigMap> {
-        loop {
-            match self.watch.next().await {
-                Seen::Init => self.listed = None,
-                Seen::InitApply(map) => self.listed = Some(map),
-                Seen::InitDone => return self.listed.take(),
-                Seen::Apply(map) => return Some(map),
-                Seen::Delete(_) => return None,
-            }
-        }
-    }
-}
-
-/// Completes with the reason if the controller takes the last change back.
-async fn rollback(handle: &Handle, probation: Option<&Probation>) -> String {
-    while let Some(probation) = probation.filter(|probation| Instant::now() < probation.until) {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        let status = handle.status();
-        if status.automatic_rollbacks > probation.rollbacks_before {
-            return status.last_rejection.map(|rejection| rejection.reason).unwrap_or_default();
-        }
-    }
-    std::future::pending().await
-}
-
-fn files_of(map: &ConfigMap) -> Files {
-    let texts = map.data.iter().flatten().map(|(name, text)| (name.clone(), text.clone().into_bytes()));
-    let binaries = map.binary_data.iter().flatten().map(|(name, bytes)| (name.clone(), bytes.0.clone()));
-    texts.chain(binaries).collect()
-}
-
-fn parse(files: &Files) -> Result<Config, String> {
-    let Some(text) = files.get(POLICY_FILE) else {
-        return Err(format!(
-            "it has no entry {POLICY_FILE}; its entries are {:?}",
-            Vec::from_iter(files.keys())
-        ));
-    };
-    Config::parse(POLICY_FILE, text, files).map_err(|error| error.to_string())
 }

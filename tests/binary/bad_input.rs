@@ -30,7 +30,7 @@ fn a_bad_policy_file_names_the_place_and_the_cause_and_nothing_runs() {
 fn a_bad_option_names_itself() {
     let site = Site::new("");
     site.write("p.toml", "[quota.api]");
-    let cases: [(&str, &[&str]); 13] = [
+    let cases: [(&str, &[&str]); _] = [
         ("--stdin --config gone.toml", &["gone.toml", "No such file"]),
         ("--stdin --config files", &["files", "directory"]),
         ("--dir gone", &["--dir gone", "No such file"]),
@@ -42,6 +42,7 @@ fn a_bad_option_names_itself() {
         ("--stdin --record gone/trace", &["cannot record to gone/trace"]),
         ("--stdin --record gone/", &["cannot record to gone/"]),
         ("--stdin --record p.toml", &["is not a trace"]),
+        ("--stdin --once --state p.toml", &["p.toml", "it exists and is not paceline's saved state"]),
         ("--stdin --config p.toml --state ./p.toml", &["same file"]),
         ("--stdin --config p.toml --record p.toml", &["same file"]),
     ];

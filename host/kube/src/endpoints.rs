@@ -18,8 +18,9 @@ use crate::watch::Watch;
 
 /// Keeps a [`Pool`]'s members equal to a Service's endpoints.
 ///
-/// An endpoint that is ready is up. One that is terminating but still serving is draining, and gets calls
-/// only while none is up. Any other is down. Its zone and node are the labels `zone` and `node`.
+/// An endpoint that is ready is up. One that is terminating but still serving is draining: it keeps its
+/// sticky sessions, and gets other calls only while none is up. Any other is down. Its zone and node are the
+/// labels `zone` and `node`.
 pub struct Endpoints {
     api: Api<EndpointSlice>,
     selection: Selection,

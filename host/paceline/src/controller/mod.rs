@@ -30,6 +30,7 @@ pub use operate::Measurements;
 pub use registry::controllers;
 pub use run::Run;
 pub use swaps::SwapError;
+pub use transfer::drained;
 pub use verdict::{Done, Failure};
 
 use crate::config::Watcher;
@@ -90,6 +91,7 @@ impl Controller {
                     _ = &mut shutdown, if !is_stopping => {
                         is_stopping = true;
                         shared.set_phase(Phase::Stopping);
+                        shared.progress.notify_waiters();
                     }
                     Some(_) = workers.join_next() => {}
                     () = shared.wake_driver.notified() => {}

@@ -17,6 +17,15 @@ pub struct Measurements {
     pub in_flight: Vec<Duration>,
 }
 
+impl Measurements {
+    /// The controller's, at this moment.
+    pub fn of(handle: &Handle) -> Self {
+        let (mut core, now) = handle.shared.lock();
+        let in_flight = core.crew.runs().map(|(_, run)| now - run.started).collect();
+        Self { tallies: core.engine.tallies().clone(), in_flight }
+    }
+}
+
 impl Handle {
     /// The controller at this moment. Its cost does not grow with the number of keys.
     pub fn status(&self) -> Status {
@@ -86,23 +95,18 @@ impl Handle {
 
     /// Lifts the holds on the keys that match `glob`, clears their Retry-After and their counts, and makes them
     /// due. Limits still apply. Gives how many keys match.
+    ///
+    /// To release a part of what a hold covers takes an exception, which counts against the limit on holds.
     pub async fn release(&self, glob: &str) -> Result<usize, HoldError> {
         let glob = Glob::new(glob)?;
         let matches = self.count_matches(glob.clone()).await;
-        tracing::info!(controller = %Printable(self.name()), "releasing {}", Printable(glob.as_str()));
         self.shared.update(|core, now| {
-            self.shared.services.recorder.iter().for_each(|recorder| recorder.release(now, glob.as_str()));
-            core.engine.release(now, glob);
-        });
+            let recorder = &self.shared.services.recorder;
+            let released = core.engine.release(now, glob.clone());
+            released.map(|()| recorder.iter().for_each(|recorder| recorder.release(now, glob.as_str())))
+        })?;
+        tracing::info!(controller = %Printable(self.name()), "releasing {}", Printable(glob.as_str()));
         Ok(matches)
-    }
-
-    /// For metrics. Outside the compatibility promise.
-    #[doc(hidden)]
-    pub fn measurements(&self) -> Measurements {
-        let (mut core, now) = self.shared.lock();
-        let in_flight = core.crew.runs().map(|(_, run)| now - run.started).collect();
-        Measurements { tallies: core.engine.tallies().clone(), in_flight }
     }
 
     /// The quotas that its runs take from.

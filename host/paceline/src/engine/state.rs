@@ -41,13 +41,26 @@ pub struct Contents {
 pub enum StateError {
     /// These bytes were never saved state. Check the path.
     #[error("it is not paceline's saved state")]
+    #[non_exhaustive]
     Foreign,
     /// It was cut short or altered. Start without it.
     #[error("the saved state is damaged")]
+    #[non_exhaustive]
     Damaged,
     /// Use the release that wrote it, or start without it.
-    #[error("the saved state has format {0}, and this release reads up to {VERSION}")]
-    Newer(u32),
+    #[error("the saved state has format {format}, and this release reads up to {VERSION}")]
+    #[non_exhaustive]
+    Newer {
+        /// The version of the format that it has.
+        format: u32,
+    },
+    /// What is there is left as it was. Keep the state somewhere else.
+    #[error("cannot keep state in {}: it exists and is not paceline's saved state", path.display())]
+    #[non_exhaustive]
+    Occupied {
+        /// What was to be the state file.
+        path: PathBuf,
+    },
     /// Check the folder and its permissions.
     #[error("cannot keep state in {}", path.display())]
     #[non_exhaustive]
@@ -60,6 +73,9 @@ pub enum StateError {
 }
 
 impl State {
+    /// So many of the first bytes tell whether the whole is [`StateError::Foreign`].
+    pub(crate) const TELLING_BYTES: usize = MAGIC.len();
+
     /// Bytes that this release and every later one can read.
     pub fn to_bytes(&self) -> Vec<u8> {
         let body = encode(&(self.saved_at, self.wall, &self.contents));
@@ -73,7 +89,7 @@ impl State {
         let (version, rest) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
         let (checksum, body) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
         match u32::from_le_bytes(*version) {
-            version if version > VERSION => Err(StateError::Newer(version)),
+            format if format > VERSION => Err(StateError::Newer { format }),
             VERSION if crc32fast::hash(body) == u32::from_le_bytes(*checksum) => {
                 let (saved_at, wall, contents) =
                     postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;

@@ -25,7 +25,7 @@ pub fn about<T>(key: &str, use_it: impl FnOnce(About<'_>) -> T) -> T {
     let labels = key.starts_with('!').then_some(("rogue", "yes")).into_iter().collect();
     let key = key.trim_start_matches('!');
     let (group, key) = (key.split_once('/').map_or("", |(group, _)| group).into(), key.into());
-    use_it(About { key: &key, group: &group, labels: &labels, error: None })
+    use_it(About { labels: &labels, ..About::new(&key, &group) })
 }
 
 pub fn members(names: impl IntoIterator<Item = impl AsRef<str>>) -> Arc<[MemberInfo]> {

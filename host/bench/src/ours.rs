@@ -26,7 +26,9 @@ pub async fn drive(shape: Shape, stays_in_backoff: bool) -> anyhow::Result<Sampl
     let keys = work::keys(shape.keys);
     let handle = start(config(shape.base)?, move |run| fail_at_first(&run, shape.failures)).await?;
     let meter = Meter::start()?;
-    send(&handle, keys.iter().cycle().take(shape.events)).await?;
+    // A loop that never yields, as the peers' sources are.
+    let mut events = keys.iter().cycle().take(shape.events).map(|key| Event::new(key, Cause::Changed));
+    tokio::task::block_in_place(|| events.try_for_each(|event| handle.send(event)))?;
     if stays_in_backoff {
         all_backing_off(&handle, shape.keys).await;
         sleep(REST).await;

@@ -38,7 +38,7 @@ impl Question {
         let group = self.key.split_once('/').map_or("", |(group, _)| group);
         let (key, group, error) =
             (self.key.as_str().into(), group.into(), self.error.as_deref().map(Into::into));
-        use_it(About { key: &key, group: &group, labels: &self.labels, error: error.as_ref() })
+        use_it(About { labels: &self.labels, error: error.as_ref(), ..About::new(&key, &group) })
     }
 
     /// Also gives the time that the guest took.

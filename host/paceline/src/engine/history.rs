@@ -31,9 +31,11 @@ pub struct History(pub VecDeque<Record>);
 
 impl History {
     pub fn record(&mut self, ended: Instant, started: &Started, ending: &Ending) {
-        if self.0.len() == MOST_RUNS {
-            self.0.pop_front();
-        }
+        let oldest = if self.0.len() == MOST_RUNS { self.0.pop_front() } else { None };
+        // The ring is larger than the nearer caches.
+        self.0.get(1).inspect(|&soon| branches::prefetch_read_data::<_, 0>(soon));
+        let reused =
+            oldest.and_then(|oldest| oldest.error).filter(|error| Some(error) == ending.error.as_ref());
         self.0.push_back(Record {
             key: started.key.clone(),
             started: started.at,
@@ -41,7 +43,7 @@ impl History {
             why: started.why,
             cause: started.cause,
             outcome: ending.outcome,
-            error: ending.error.clone(),
+            error: reused.or_else(|| ending.error.clone()),
         });
     }
 }

@@ -113,6 +113,7 @@ impl Engine {
     pub fn handle_timeout(&mut self, now: Instant) {
         self.do_chores(now);
         self.queue.handle_timeout(now);
+        self.queue.report_forgotten(&mut self.panel);
         self.panel.sweep(now);
     }
 

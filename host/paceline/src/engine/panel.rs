@@ -7,7 +7,7 @@ use super::holds::Holds;
 use super::shadow::Shadow;
 use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Pause, Plan, Scope, Start, Timer};
 use crate::policy::{Chain, Guest};
-use crate::queue::Judge;
+use crate::queue::{Id, Judge};
 
 /// A `limit` that only ever says "in a moment" would be asked in a hot loop. After this many such answers
 /// with no start, it is asked once per `MOMENT`.
@@ -43,12 +43,17 @@ impl Panel {
     }
 
     pub fn sweep(&mut self, now: Instant) {
-        self.dedup.sweep(now);
-        self.limit.sweep(now);
-        self.backoff.sweep(now);
+        self.guests().for_each(|guest| guest.sweep(now));
+    }
+
+    fn guests(&mut self) -> impl Iterator<Item = &mut Guest> {
         let Shadows { dedup, limit, backoff } = &mut self.shadows;
-        dedup.iter_mut().chain(backoff).for_each(|shadow| shadow.policy.sweep(now));
-        limit.iter_mut().for_each(|shadow| shadow.policy.sweep(now));
+        let shadows = dedup.iter_mut().chain(backoff).map(|shadow| &mut shadow.policy);
+        let links = limit.iter_mut().map(|shadow| &mut shadow.policy).chain([&mut self.limit]);
+        [&mut self.dedup, &mut self.backoff]
+            .into_iter()
+            .chain(shadows)
+            .chain(links.flat_map(Chain::links_mut))
     }
 
     fn ask_limit(&mut self, about: About<'_>, start: &Start) -> Option<Pause> {
@@ -87,8 +92,12 @@ impl Judge for Panel {
         if self.moments > MOST_MOMENTS { Some(Pause::new(Scope::All, start.now + MOMENT)) } else { pause }
     }
 
-    fn foresee(&self, key: &str) {
-        self.limit.links().iter().for_each(|link| link.foresee(key));
+    fn foresee(&self, seat: Id) {
+        self.limit.links().iter().for_each(|link| link.foresee(seat));
+    }
+
+    fn vacate(&mut self, seat: Id, key: &str) {
+        self.guests().for_each(|guest| guest.vacate(seat, key));
     }
 
     fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) {

@@ -16,12 +16,14 @@ pub struct About<'a> {
     pub group: &'a SmolStr,
     pub labels: &'a Labels,
     pub error: Option<&'a ArcStr>,
+    /// A small number that stands for the key until its holder says that it has left. Guests do not see it.
+    pub seat: Option<u32>,
 }
 
 impl<'a> About<'a> {
     /// A key with no labels and no error.
     pub fn new(key: &'a SmolStr, group: &'a SmolStr) -> Self {
-        Self { key, group, labels: Labels::NONE, error: None }
+        Self { key, group, labels: Labels::NONE, error: None, seat: None }
     }
 }
 

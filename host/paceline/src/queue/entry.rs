@@ -153,8 +153,8 @@ impl Entry {
         }
     }
 
-    pub fn about<'a>(&'a self, group: &'a SmolStr) -> About<'a> {
-        About { key: &self.key, group, labels: self.labels(), error: self.error.as_ref() }
+    pub fn about<'a>(&'a self, id: Id, group: &'a SmolStr) -> About<'a> {
+        About { key: &self.key, group, labels: self.labels(), error: self.error.as_ref(), seat: Some(id) }
     }
 
     pub fn labels(&self) -> &Labels {

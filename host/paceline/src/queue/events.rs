@@ -24,6 +24,7 @@ impl Queue {
         judge: &mut impl Judge,
     ) -> Result<(), EventError> {
         event.check_size()?;
+        self.report_forgotten(judge);
         let id = match self.keys.search(&event.key) {
             Ok(id) if self.is_repeat(&self.keys[id], &event) => return Ok(()),
             Ok(id) => id,
@@ -46,7 +47,7 @@ impl Queue {
             last_run: if matches!(entry.place, Place::Running(_)) { Some(now) } else { entry.last_run },
             pending_since: entry.pending_since(),
         };
-        let plan = judge.on_event(entry.about(&self.line.groups[entry.group].name), &arrival);
+        let plan = judge.on_event(entry.about(id, &self.line.groups[entry.group].name), &arrival);
 
         let urgency = plan.map(|plan| plan.urgency);
         let wakes = match entry.place {

@@ -105,7 +105,9 @@ impl Queue {
             self.last_error.clone_from(&ending.error);
         }
         let entry = &mut self.keys[id];
-        entry.error = ending.error.as_ref().and_then(|_| self.last_error.clone());
+        if entry.error != ending.error {
+            entry.error = ending.error.as_ref().and_then(|_| self.last_error.clone());
+        }
         count_run(entry, now, flight, ending);
         note_hint(entry, now, flight, ending, self.max_delay);
 
@@ -122,7 +124,7 @@ impl Queue {
             live: entry.live,
             replay: false,
         };
-        let about = entry.about(&self.line.groups[entry.group].name);
+        let about = entry.about(id, &self.line.groups[entry.group].name);
         judge.on_finish(about, &run);
         let timer = judge.after_run(about, &run);
         let timer = timer.map(|timer| Timer { after: timer.after.min(self.max_delay), ..timer });

@@ -1,4 +1,5 @@
 use crate::model::{About, Arrival, FinishedRun, Pause, Plan, Start, Timer};
+use crate::table::Id;
 
 /// Answers the queue's questions. It cannot fail: a fallback answers for a policy that does.
 pub trait Judge {
@@ -8,8 +9,11 @@ pub trait Judge {
     /// None lets the run start.
     fn admit(&mut self, about: About<'_>, start: &Start) -> Option<Pause>;
 
-    /// `admit` is likely to be asked about this key soon, which is a chance to fetch what it will need.
-    fn foresee(&self, _key: &str) {}
+    /// `admit` is likely to be asked about this seat soon, which is a chance to fetch what it will need.
+    fn foresee(&self, _seat: Id) {}
+
+    /// The key was forgotten. It is said before the key, or its seat, is in another question.
+    fn vacate(&mut self, _seat: Id, _key: &str) {}
 
     /// Tells `limit` how a run went.
     fn on_finish(&mut self, about: About<'_>, run: &FinishedRun);

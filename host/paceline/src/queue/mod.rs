@@ -26,6 +26,8 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use crate::model::{Instant, Pause};
 use crate::table::Table;
 pub use crate::table::{Cursor, Id};
@@ -79,6 +81,8 @@ pub struct Queue {
     backoff_epoch: u16,
     /// Keys often fail with the same text, and then share it.
     last_error: Option<arcstr::ArcStr>,
+    /// Those that the judge has not been told of.
+    forgotten: Vec<(Id, SmolStr)>,
     grouping: Grouping,
     max_delay: Duration,
     max_keys: usize,
@@ -102,6 +106,7 @@ impl Queue {
             dedup_epoch: 0,
             backoff_epoch: 0,
             last_error: None,
+            forgotten: Vec::new(),
             grouping: Arc::new(|key| key.split_once('/').map_or("", |(group, _)| group)),
             max_delay,
             max_keys,

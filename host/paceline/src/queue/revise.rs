@@ -81,7 +81,7 @@ impl Queue {
         };
         let standing =
             entry.timer.map(|at| Timer { after: at - entry.failed_at, priority: entry.timer_priority });
-        let answer = ask(entry.about(&self.line.groups[entry.group].name), &run, standing);
+        let answer = ask(entry.about(id, &self.line.groups[entry.group].name), &run, standing);
         let longest = self.max_delay.max(run.hint.unwrap_or_default());
         Some(answer.map(|timer| Timer { after: timer.after.min(longest), ..timer }))
     }

@@ -124,6 +124,7 @@ impl Queue {
         same_backoff: bool,
         judge: &mut impl Judge,
     ) -> Option<Started> {
+        self.report_forgotten(judge);
         let flight = saved.flight.take();
         let id = self.unpack(saved, same_backoff)?;
         let started = flight.map(|flight| self.take_off(id, *flight));

@@ -3,6 +3,7 @@
 use smol_str::SmolStr;
 
 use super::entry::{Entry, Place, Standing};
+use super::judge::Judge;
 use super::timers::Sleeper;
 use super::{BATCH, Queue};
 use crate::model::Instant;
@@ -127,5 +128,15 @@ impl Queue {
             self.timers.cancel(Sleeper::Group(entry.group));
         }
         self.timers.trim(self.keys.id_bound(), self.line.groups.id_bound());
+        self.forgotten.push((id, entry.key));
+    }
+
+    /// It must come before a key is added.
+    #[inline]
+    pub fn report_forgotten(&mut self, judge: &mut impl Judge) {
+        if !self.forgotten.is_empty() {
+            self.forgotten.drain(..).for_each(|(id, key)| judge.vacate(id, &key));
+            self.forgotten.shrink_to(BATCH);
+        }
     }
 }

@@ -84,6 +84,7 @@ impl Queue {
 
     /// Starts the next run that `limit` allows. Call it only when a worker is free.
     pub fn poll_start(&mut self, now: Instant, judge: &mut impl Judge) -> Option<Started> {
+        self.report_forgotten(judge);
         self.pause_of_all.take_if(|pause| pause.until <= now);
         for _ in 0..BATCH {
             let id = self.line.next().filter(|_| self.pause_of_all.is_none())?;
@@ -91,7 +92,10 @@ impl Queue {
             let Place::InLine(priority) = entry.place else { unreachable!("the line holds it") };
             let group = &self.line.groups[entry.group];
             // In a long line, keys have left the cache. This one's turn hides the wait for the next.
-            let follower = entry.links.next().inspect(|&follower| self.keys.prefetch(follower));
+            if let Some(follower) = entry.links.next() {
+                self.keys.prefetch(follower);
+                judge.foresee(follower);
+            }
             let start = Start {
                 now,
                 cost: 1,
@@ -103,9 +107,7 @@ impl Queue {
                 running_in_group: group.running,
                 live: entry.live,
             };
-            let pause = judge.admit(entry.about(&group.name), &start);
-            follower.inspect(|&follower| judge.foresee(self.key(follower)));
-            match pause {
+            match judge.admit(entry.about(id, &group.name), &start) {
                 None => return Some(self.start(now, id, priority)),
                 Some(pause) => self.pause(now, id, pause),
             }

@@ -56,8 +56,11 @@ impl Index {
         self.place(Slot { id, hash });
     }
 
-    /// `id` must have been inserted with `hash`.
-    pub fn remove(&mut self, id: Id, hash: u32) {
+    /// Says whether it was there.
+    pub fn remove(&mut self, id: Id, hash: u32) -> bool {
+        if self.find(hash, |other| other == id).is_none() {
+            return false;
+        }
         let mask = self.mask();
         let mut hole = self.seek(hash, |slot| slot.id == id);
         // A search stops at a vacant slot, so each that had to pass this one moves back.
@@ -75,6 +78,7 @@ impl Index {
         if self.len * 32 < self.slots.len() && self.slots.len() > LEAST_SLOTS {
             self.resize((self.slots.len() / 4).max(LEAST_SLOTS));
         }
+        true
     }
 
     #[cfg(test)]
@@ -127,7 +131,7 @@ mod tests {
                 held.push((id, hash));
             } else {
                 let (id, hash) = held.remove(random.usize(..held.len()));
-                index.remove(id, hash);
+                assert!(index.remove(id, hash) && !index.remove(id, hash));
             }
             let hash = hashes().nth(random.usize(..24)).unwrap();
             let mut found = Vec::new();

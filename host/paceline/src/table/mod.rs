@@ -40,6 +40,7 @@ pub struct Table<T> {
     pages_with_room: BTreeSet<usize>,
     index: [index::Index; SHARDS],
     hasher: RandomState,
+    indexed: usize,
     len: usize,
 }
 
@@ -61,6 +62,7 @@ impl<T> Default for Table<T> {
             pages_with_room: BTreeSet::new(),
             index: std::array::from_fn(|_| index::Index::default()),
             hasher: RandomState::default(),
+            indexed: 0,
             len: 0,
         }
     }
@@ -77,7 +79,7 @@ impl<T: Named> Table<T> {
     }
 
     pub fn find(&self, name: &str) -> Option<Id> {
-        self.search(name).ok()
+        if self.indexed == 0 { None } else { self.search(name).ok() }
     }
 
     pub fn search(&self, name: &str) -> Result<Id, Vacancy> {
@@ -88,31 +90,44 @@ impl<T: Named> Table<T> {
     /// Starts to fetch what a search for `name` reads first.
     #[inline]
     pub fn prefetch_search(&self, name: &str) {
-        if self.len > STAYS_CACHED {
+        if self.indexed > STAYS_CACHED {
             let place = self.place_of(name);
             self.index[place.shard].prefetch(place.hash);
         }
     }
 
-    /// Starts to fetch the value called `name`, if there is one.
     #[inline]
-    pub fn prefetch_named(&self, name: &str) {
-        if self.len > STAYS_CACHED {
-            let place = self.place_of(name);
-            self.index[place.shard].find(place.hash, |_| true).inspect(|&id| self.prefetch(id));
-        }
+    pub fn get(&self, id: Id) -> Option<&T> {
+        self.pages.get(id as usize / PAGE)?.slots.get(id as usize % PAGE)?.as_ref()
     }
 
-    /// Starts to fetch a value.
+    /// Starts to fetch a value, if there is one.
     #[inline]
     pub fn prefetch(&self, id: Id) {
-        let slot = self.pages[id as usize / PAGE].slots.as_ptr().wrapping_add(id as usize % PAGE);
+        let Some(page) = self.pages.get(id as usize / PAGE) else { return };
+        let slot = page.slots.as_ptr().wrapping_add(id as usize % PAGE);
         for offset in (0..size_of::<T>()).step_by(CACHE_LINE).chain([size_of::<T>() - 1]) {
             branches::prefetch_read_data::<_, 0>(slot.wrapping_byte_add(offset));
         }
     }
 
     pub fn insert(&mut self, place: Vacancy, value: T) -> Id {
+        let id = self.insert_unindexed(value);
+        self.index[place.shard].insert(id, place.hash);
+        self.indexed += 1;
+        id
+    }
+
+    /// Lets a search find the value, unless it finds that name already.
+    pub fn index_name(&mut self, id: Id) {
+        if let Err(place) = self.search(self[id].name()) {
+            self.index[place.shard].insert(id, place.hash);
+            self.indexed += 1;
+        }
+    }
+
+    /// No search finds the value before [`index_name`](Self::index_name).
+    pub fn insert_unindexed(&mut self, value: T) -> Id {
         let number = self.pages_with_room.first().copied().unwrap_or_else(|| {
             self.pages_with_room.insert(self.pages.len());
             self.pages.push(Page::default());
@@ -129,10 +144,8 @@ impl<T: Named> Table<T> {
         if page.holes.is_empty() && page.slots.len() == PAGE {
             self.pages_with_room.remove(&number);
         }
-        let id = (number * PAGE + slot) as Id;
-        self.index[place.shard].insert(id, place.hash);
         self.len += 1;
-        id
+        (number * PAGE + slot) as Id
     }
 
     pub fn remove(&mut self, id: Id) -> T {
@@ -148,8 +161,10 @@ impl<T: Named> Table<T> {
             self.pages_with_room.remove(&self.pages.len());
         }
 
-        let place = self.place_of(value.name());
-        self.index[place.shard].remove(id, place.hash);
+        if self.indexed > 0 {
+            let place = self.place_of(value.name());
+            self.indexed -= usize::from(self.index[place.shard].remove(id, place.hash));
+        }
         self.len -= 1;
         value
     }

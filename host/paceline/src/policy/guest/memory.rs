@@ -5,6 +5,7 @@ use foldhash::HashMap;
 use super::Guest;
 use crate::model::{About, Instant};
 use crate::policy::memos::{Memos, SavedMemos, ScopedMemos};
+use crate::table::Id;
 
 impl Guest {
     /// Takes over from `old`: its memos and a balancer's places, if the name and the memo format match.
@@ -45,10 +46,15 @@ impl Guest {
         Some(self.recipe.members.iter().map(|member| by_name.get(&member.name).copied()).collect())
     }
 
-    /// A question about this key is likely to come soon.
+    /// A question about the key in this seat is likely to come soon.
     #[inline]
-    pub fn foresee(&self, key: &str) {
-        self.memos().of_keys().prefetch_search(key);
+    pub fn foresee(&self, seat: Id) {
+        self.memos().prefetch(seat);
+    }
+
+    /// The key has left its [`About::seat`].
+    pub fn vacate(&mut self, seat: Id, key: &str) {
+        self.memos_mut().vacate(seat, key);
     }
 
     /// When [`Guest::sweep`] next has work.

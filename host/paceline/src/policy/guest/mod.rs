@@ -180,7 +180,6 @@ impl Guest {
     /// Leaves the memo writes staged.
     #[inline]
     pub(super) fn admit(&mut self, about: About<'_>, start: &Start) -> Result<Admission, Fault> {
-        self.active.frame().memos.of_keys().prefetch(about.key);
         self.ask(Some(about.key.as_bytes()), start.now, |instance| instance.admit(about, start))
     }
 

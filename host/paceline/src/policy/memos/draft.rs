@@ -2,9 +2,11 @@
 
 use smol_str::SmolStr;
 
+use super::shelf::Owner;
 use super::table::Memos;
 use super::{Memo, ScopedMemos};
 use crate::model::{About, Instant, Scope};
+use crate::table::Id;
 
 const SCOPES: [Scope; 3] = [Scope::Key, Scope::Group, Scope::All];
 
@@ -14,6 +16,7 @@ pub(in crate::policy) struct Draft {
     keyed: bool,
     /// By scope. The last is always empty.
     texts: [SmolStr; 3],
+    seat: Option<Id>,
     writes: ScopedMemos,
     dirty: bool,
 }
@@ -21,7 +24,7 @@ pub(in crate::policy) struct Draft {
 impl Default for Draft {
     fn default() -> Self {
         let (texts, writes) = Default::default();
-        Self { now: Instant::MIN, keyed: false, texts, writes, dirty: false }
+        Self { now: Instant::MIN, keyed: false, texts, seat: None, writes, dirty: false }
     }
 }
 
@@ -37,6 +40,7 @@ impl Draft {
             self.texts = Default::default();
         }
         self.keyed = about.is_some();
+        self.seat = about.and_then(|about| about.seat);
     }
 
     pub fn key(&self) -> &str {
@@ -52,7 +56,7 @@ impl Draft {
         let now = self.now;
         let memo = match self.writes[scope as usize] {
             Some(_) => self.writes[scope as usize].as_ref(),
-            None if self.has_memos(scope) => memos.get(scope, &self.texts[scope as usize]),
+            None if self.has_memos(scope) => memos.get(scope, self.owner(scope)),
             None => None,
         };
         memo.filter(|memo| memo.until() > now)
@@ -82,7 +86,7 @@ impl Draft {
             return true;
         }
         for scope in SCOPES.into_iter().take(2).filter(|&scope| self.writes[scope as usize].is_some()) {
-            if let Some(replaced) = memos.get(scope, &self.texts[scope as usize]) {
+            if let Some(replaced) = memos.get(scope, self.owner(scope)) {
                 size.remove(replaced);
             }
         }
@@ -98,10 +102,9 @@ impl Draft {
         }
         let now = self.now;
         for scope in SCOPES {
-            let text = &self.texts[scope as usize];
             match self.writes[scope as usize].take() {
-                Some(memo) if memo.until() > now => memos.set(scope, text, memo),
-                Some(_) => memos.remove(scope, text),
+                Some(memo) if memo.until() > now => memos.set(scope, self.owner(scope), memo),
+                Some(_) => memos.remove(scope, self.owner(scope)),
                 None => {}
             }
         }
@@ -112,6 +115,11 @@ impl Draft {
         if std::mem::take(&mut self.dirty) {
             self.writes = Default::default();
         }
+    }
+
+    #[inline]
+    fn owner(&self, scope: Scope) -> Owner<'_> {
+        Owner { name: &self.texts[scope as usize], seat: self.seat.filter(|_| scope == Scope::Key) }
     }
 
     fn has_memos(&self, scope: Scope) -> bool {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::shelf::Owner;
 use super::table::Memos;
 use super::{Memo, ScopedMemos};
 use crate::model::{About, Instant, Scope};
@@ -50,34 +51,36 @@ impl Memos {
         }
     }
 
-    /// Of two memos for one place, the one that lasts longer stays.
+    /// Of two memos for one place, the one that lasts longer stays, but a seated key keeps its own.
     pub fn restore(&mut self, saved: &SavedMemos, (info, namesakes): (&Info, usize)) {
         let own =
             |of: &&OfPolicy| of.namesakes == namesakes && info.shares_memos_with(&of.name, of.memo_format);
         for (scope, text, memo) in saved.0.iter().filter(own).flat_map(|of| &of.memos) {
             let mut size = self.size;
             size.add(memo);
-            if size.fits(self.room) && self.get(*scope, text).is_none_or(|held| held.until() <= memo.until())
+            if size.fits(self.room)
+                && self.get(*scope, text.into()).is_none_or(|held| held.until() <= memo.until())
             {
-                self.set(*scope, text, memo.clone());
+                self.set(*scope, text.into(), memo.clone());
             }
         }
     }
 
     pub fn of(&self, about: About<'_>, now: Instant) -> ScopedMemos {
-        scoped(about).map(|(scope, text)| self.get(scope, text).filter(|memo| memo.until() > now).cloned())
+        scoped(about).map(|(scope, owner)| self.get(scope, owner).filter(|memo| memo.until() > now).cloned())
     }
 
     pub fn replace(&mut self, about: About<'_>, memos: &ScopedMemos) {
-        for ((scope, text), memo) in scoped(about).into_iter().zip(memos) {
+        for ((scope, owner), memo) in scoped(about).into_iter().zip(memos) {
             match memo {
-                Some(memo) => self.set(scope, text, memo.clone()),
-                None => self.remove(scope, text),
+                Some(memo) => self.set(scope, owner, memo.clone()),
+                None => self.remove(scope, owner),
             }
         }
     }
 }
 
-fn scoped(about: About<'_>) -> [(Scope, &SmolStr); 3] {
-    [(Scope::Key, about.key), (Scope::Group, about.group), (Scope::All, about.group)]
+fn scoped(about: About<'_>) -> [(Scope, Owner<'_>); 3] {
+    let key = Owner { name: about.key, seat: about.seat };
+    [(Scope::Key, key), (Scope::Group, about.group.into()), (Scope::All, about.group.into())]
 }

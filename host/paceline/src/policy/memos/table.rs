@@ -5,9 +5,10 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 use super::Memo;
-use super::shelf::Shelf;
+use super::shelf::{Owner, Shelf};
 use crate::model::{Instant, Scope};
 use crate::policy::Limits;
+use crate::table::Id;
 
 /// The least time from the end of one round of sweeps to the next.
 const REST: Duration = Duration::from_secs(2);
@@ -68,31 +69,35 @@ impl Memos {
     }
 
     #[inline]
-    pub fn of_keys(&self) -> &Shelf {
-        &self.shelves[Scope::Key as usize]
+    pub fn prefetch(&self, seat: Id) {
+        self.shelves[Scope::Key as usize].prefetch(seat);
     }
 
-    /// It may have expired. Scope `all` ignores the text, here and below.
+    pub fn vacate(&mut self, seat: Id, key: &str) {
+        self.shelves[Scope::Key as usize].vacate(seat, key);
+    }
+
+    /// It may have expired. Scope `all` ignores the owner, here and below.
     #[inline]
-    pub(super) fn get(&self, scope: Scope, text: &str) -> Option<&Memo> {
+    pub(super) fn get(&self, scope: Scope, owner: Owner<'_>) -> Option<&Memo> {
         match self.shelves.get(scope as usize) {
-            Some(shelf) => shelf.get(text),
+            Some(shelf) => shelf.get(owner),
             None => self.all.as_ref(),
         }
     }
 
     /// The caller has checked that there is room.
     #[inline]
-    pub(super) fn set(&mut self, scope: Scope, text: &SmolStr, memo: Memo) {
+    pub(super) fn set(&mut self, scope: Scope, owner: Owner<'_>, memo: Memo) {
         let Some(shelf) = self.shelves.get_mut(scope as usize) else { return self.all = Some(memo) };
         self.size.add(&memo);
         self.expiry = self.expiry.min(memo.until());
-        shelf.set(text, memo).inspect(|old| self.size.remove(old));
+        shelf.set(owner, memo).inspect(|old| self.size.remove(old));
     }
 
-    pub(super) fn remove(&mut self, scope: Scope, text: &str) {
+    pub(super) fn remove(&mut self, scope: Scope, owner: Owner<'_>) {
         let Some(shelf) = self.shelves.get_mut(scope as usize) else { return self.all = None };
-        shelf.remove(text).inspect(|old| self.size.remove(old));
+        shelf.remove(owner).inspect(|old| self.size.remove(old));
     }
 
     #[inline]

@@ -20,12 +20,20 @@ fn under_random_calls_and_sweeps_memos_behave_as_a_map() {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut memos, mut draft) = (Memos::new(&Limits::default()), Draft::default());
         let mut model: BTreeMap<(Scope, SmolStr), Memo> = BTreeMap::new();
+        let mut seats = vec![SmolStr::default(); 500];
         let mut now = Instant::from_nanos(1 << 40);
         for _ in 0..10_000 {
             now = now + Duration::from_millis(random.u64(..10));
             // Keys and groups share names, and must not share memos.
             let texts = [random.u32(..2000), random.u32(..50)].map(|number| format_smolstr!("{number}"));
-            draft.begin(Some(About::new(&texts[0], &texts[1])), now);
+            // Keys take each other's seats, and come back in others.
+            let seat =
+                seats.iter().position(|key| *key == texts[0]).unwrap_or_else(|| random.usize(..seats.len()));
+            if seats[seat] != texts[0] {
+                memos.vacate(seat as u32, &std::mem::replace(&mut seats[seat], texts[0].clone()));
+            }
+            let seat = Some(seat as u32).filter(|_| seed > 0);
+            draft.begin(Some(About { seat, ..About::new(&texts[0], &texts[1]) }), now);
             let mut written = BTreeMap::new();
             for _ in 0..3 {
                 let scope = [Scope::Key, Scope::Group, Scope::All][random.usize(..3)];

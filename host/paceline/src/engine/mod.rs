@@ -2,7 +2,9 @@
 //! the same code.
 
 mod chores;
+mod dry_run;
 mod fallback;
+mod glob;
 mod history;
 mod holds;
 mod panel;
@@ -21,11 +23,12 @@ use crate::model::{Event, EventError, Instant};
 use crate::policy::{Host, PolicyError};
 use crate::queue::{Ending, Grouping, KeyCounts, Queue, Started};
 use chores::Chore;
+pub use dry_run::DryRunner;
+pub use glob::Glob;
 use history::History;
 pub use history::busiest;
-pub use holds::{Glob, HoldError, KeyFilter};
+pub use holds::{HoldError, KeyFilter};
 use panel::Panel;
-pub use report::DryRunner;
 pub use snapshot::{Restoring, Saving};
 pub use state::{State, StateError};
 pub use swap::Prepared;

@@ -210,10 +210,18 @@ async fn an_event_left_for_a_worker_that_then_blocks_is_served_by_another() {
 
 #[tokio::test(start_paused = true)]
 async fn runs_that_never_wait_let_other_tasks_have_the_thread() {
-    let live = Live::start(builder(""), succeed).await;
-    (0..10_000).for_each(|n| live.send(&n.to_string(), Cause::Created));
-    while live.runs() == 0 {
-        tokio::task::yield_now().await;
+    for seems_to_wait in [false, true] {
+        let reconcile = move |run| async move {
+            if seems_to_wait {
+                tokio::task::yield_now().await;
+            }
+            succeed(run).await
+        };
+        let live = Live::start(builder("workers = 1"), reconcile).await;
+        (0..10_000).for_each(|n| live.send(&n.to_string(), Cause::Created));
+        while live.runs() == 0 {
+            tokio::task::yield_now().await;
+        }
+        assert!(live.runs() < 10_000, "seems_to_wait = {seems_to_wait}");
     }
-    assert!(live.runs() < 10_000);
 }

@@ -1,4 +1,5 @@
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::time::Duration;
 
@@ -177,4 +178,33 @@ async fn state_of_format_1_opens_whole() {
     );
     assert_eq!(explain("a/versioned").pending, Some(Cause::Changed));
     assert!(live.handle.quotas().take(Quota::named("api")).unwrap_err().is_refusal());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_forgotten_and_returns_finds_its_own_memo_and_not_an_older_saved_one() {
+    let policies =
+        "dedup.settings.ignore = ['deleted']\nlimit.settings.per_key = { every = '1h', burst = 2 }";
+    let live = Live::start(builder(policies), succeed).await;
+    live.send("a", Cause::Created);
+    live.until(1).await;
+    let with_a_token_left = live.handle.save().await;
+    live.send("a", Cause::Changed);
+    live.until(2).await;
+    live.handle.restore(with_a_token_left).await;
+    live.send("a", Cause::Deleted);
+    assert_eq!(live.handle.status().keys.total, 0);
+
+    // The first takes the place that "a" had in the queue.
+    live.send("b", Cause::Created);
+    live.send("a", Cause::Created);
+    live.until(3700).await;
+    assert_eq!((live.starts("a"), live.starts("b")), (vec![0, 1, 3600], vec![2]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_its_owner_can_read_the_keys_and_errors_in_a_state_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state");
+    Live::start(builder("").state_file(&path), fail).await.stop().await;
+    assert_eq!(fs::metadata(path).unwrap().mode() & 0o777, 0o600);
 }

@@ -15,12 +15,13 @@ fn standard(name: &str, settings: Value) -> Policy {
     Policy::standard(name).unwrap().settings(settings)
 }
 
-/// Whether the question reached the guest. It counts as a decision either way.
+/// Whether the question reached the guest. Only then does it count as a decision.
 fn is_called(guest: &mut Guest, question: impl FnOnce(&mut Guest)) -> bool {
     let before = guest.stats();
     question(guest);
-    assert_eq!(guest.stats().decisions, before.decisions + 1);
-    guest.stats().fuel > before.fuel
+    let is_called = guest.stats().fuel > before.fuel;
+    assert_eq!(guest.stats().decisions, before.decisions + u64::from(is_called));
+    is_called
 }
 
 fn calls_for_events(policy: &Policy) -> [bool; 3] {

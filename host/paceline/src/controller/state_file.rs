@@ -101,7 +101,11 @@ fn is_occupied(path: &Path) -> io::Result<bool> {
 /// The draft has a fixed name, so that crashes leave one behind at most.
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("new");
-    let mut file = fs::File::create(&draft)?;
+    let mut options = fs::OpenOptions::new();
+    // Error texts may hold secrets.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    let mut file = options.write(true).create(true).truncate(true).open(&draft)?;
     file.write_all(bytes)?;
     file.sync_all()?;
     fs::rename(draft, path)

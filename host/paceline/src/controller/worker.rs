@@ -29,7 +29,7 @@ where
         match worker.turn(finished.take()) {
             Next::Run(timeout) => finished = Some(worker.execute(&*reconcile, timeout).await),
             Next::Rest => {
-                worker.slice = Slice::default();
+                worker.slice.restart().await;
                 worker.desk.bell.notified().await;
             }
             Next::Leave => return,
@@ -48,6 +48,12 @@ impl Slice {
     const LENGTH: Duration = Duration::from_millis(3);
     /// For when tokio's clock is paused.
     const MOST_RUNS: u32 = 4096;
+
+    /// Before a wait. It may be over at once, so it counts against tokio's own budget.
+    async fn restart(&mut self) {
+        *self = Self::default();
+        tokio::task::coop::consume_budget().await;
+    }
 
     fn is_spent_by(&mut self, run: &Started) -> bool {
         self.runs += 1;
@@ -75,7 +81,10 @@ impl Worker {
     /// Ends the last run and starts the next, under one taking of the lock.
     fn turn(&mut self, finished: Option<Finished>) -> Next {
         let (shared, number) = (&*self.shared, self.desk.number);
-        let (mut core, now) = shared.lock();
+        let mut core = shared.core.lock();
+        let (coming, driver_wakes) = (core.crew.coming(), core.driver_wakes);
+        shared.empty_inbox(&mut core);
+        let now = shared.services.clock.now();
         core.crew.arrive(number, finished.as_ref().and_then(|run| run.held_up_since).unwrap_or(now));
 
         let mut timer = None;
@@ -113,9 +122,9 @@ impl Worker {
             }
             None => Next::Leave,
         };
-        let (coming, driver_wakes) = (core.crew.coming(), core.driver_wakes);
         shared.follow_up(&mut core, now);
-        let woke_a_task = core.crew.coming() != coming || core.driver_wakes < driver_wakes;
+        let woke_a_worker = core.crew.coming().is_some_and(|worker| Some(worker) != coming);
+        let woke_a_task = woke_a_worker || core.driver_wakes < driver_wakes;
         let is_busy = !core.crew.has_free_worker();
         drop(core);
 
@@ -155,8 +164,8 @@ impl Worker {
             match futures_util::poll!(&mut reconciling) {
                 Poll::Ready(end) => end,
                 Poll::Pending => {
-                    self.slice = Slice::default();
                     self.shared.update(|core, _| core.crew.step_aside(desk.number));
+                    self.slice.restart().await;
                     let deadline = timeout.map_or(Instant::MAX, |timeout| started.at + timeout);
                     tokio::select! {
                         biased;

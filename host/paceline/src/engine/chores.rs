@@ -1,7 +1,6 @@
 //! Work on every key, done a batch at a time so that runs go on meanwhile.
 
-use super::Engine;
-use super::holds::{Glob, HoldError};
+use super::{Engine, Glob, HoldError};
 use crate::model::{Cause, Event, Instant};
 use crate::queue::{Cursor, Id};
 

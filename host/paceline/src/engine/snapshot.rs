@@ -8,7 +8,7 @@ use super::holds::{KeyFilter, Rule};
 use super::state::{Contents, State};
 use crate::model::Instant;
 use crate::policy::{MEMO_PARTS, SavedMemos, Slot};
-use crate::queue::{Cursor, SavedKey, Started};
+use crate::queue::{Cursor, Judge, SavedKey, Started};
 
 const KEYS_PER_STEP: usize = 256;
 
@@ -46,6 +46,7 @@ impl Saving {
             self.keys.push(batch.iter().map(|&id| queue.save(now, id)).collect());
             if self.handing_over.is_some() {
                 batch.into_iter().for_each(|id| queue.forget(id));
+                engine.queue.report_forgotten(&mut engine.panel);
             }
             return true;
         }
@@ -103,6 +104,11 @@ impl Restoring {
     ) -> bool {
         self.holds.drain(..).for_each(|rule| engine.panel.holds.restore(now, rule));
         if let Some((slot, memos)) = self.memos.pop() {
+            // Saved memos go by name, and must meet any that their keys have already.
+            engine.queue.report_forgotten(&mut engine.panel);
+            for key in memos.keys() {
+                engine.queue.find(key).inspect(|&seat| engine.panel.vacate(seat, key));
+            }
             match slot {
                 Slot::Dedup => engine.panel.dedup.restore_memos(&memos),
                 Slot::Limit => engine.panel.limit.restore_memos(&memos),

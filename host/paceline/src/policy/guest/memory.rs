@@ -52,7 +52,7 @@ impl Guest {
         self.memos().prefetch(seat);
     }
 
-    /// The key has left its [`About::seat`].
+    /// Makes the key's memo one that its name finds, and not its [`About::seat`].
     pub fn vacate(&mut self, seat: Id, key: &str) {
         self.memos_mut().vacate(seat, key);
     }

@@ -48,7 +48,7 @@ pub struct Guest {
 /// What a guest has done since it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GuestStats {
-    /// Questions for it: those that it answered, those that it did not, and those that its shortcuts settled.
+    /// Questions put to it, answered or not. Those that a shortcut settled would hide its faults from probation.
     pub decisions: u64,
     /// Traps, invalid answers and failed rebuilds.
     pub faults: u64,
@@ -135,7 +135,6 @@ impl Guest {
     #[inline]
     pub fn on_event(&mut self, about: About<'_>, arrival: &Arrival) -> Result<Option<Plan>, Fault> {
         if let Some((_, plan)) = self.precedent.as_ref().filter(|(last, _)| last == arrival) {
-            self.stats.decisions += 1;
             return Ok(*plan);
         }
         let plan =
@@ -149,7 +148,6 @@ impl Guest {
     #[inline]
     pub fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Fault> {
         if self.active.ignores(run) {
-            self.stats.decisions += 1;
             return Ok(None);
         }
         self.ask_backoff(about, run)

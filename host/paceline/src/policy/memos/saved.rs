@@ -30,6 +30,12 @@ impl SavedMemos {
         }
     }
 
+    /// Those that have a memo of scope `key`.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        let memos = self.0.iter().flat_map(|policy| &policy.memos);
+        memos.filter(|(scope, ..)| *scope == Scope::Key).map(|(_, key, _)| key.as_str())
+    }
+
     /// Whether it holds no memo.
     pub fn is_empty(&self) -> bool {
         self.0.iter().all(|policy| policy.memos.is_empty())
@@ -51,7 +57,7 @@ impl Memos {
         }
     }
 
-    /// Of two memos for one place, the one that lasts longer stays, but a seated key keeps its own.
+    /// Of two memos for one place, the one that lasts longer stays. It cannot see those that only a seat finds.
     pub fn restore(&mut self, saved: &SavedMemos, (info, namesakes): (&Info, usize)) {
         let own =
             |of: &&OfPolicy| of.namesakes == namesakes && info.shares_memos_with(&of.name, of.memo_format);

@@ -119,7 +119,8 @@ fn runs_count_as_controller_runtime_counts_them() {
         ("paceline_keys", controller, r#",state="gave_up""#, 1),
         ("paceline_runs_total", controller, r#",outcome="throttled""#, 1),
         ("paceline_events_total", controller, "", 12),
-        ("paceline_policy_decisions_total", r#"owner="paceline""#, r#",slot="backoff",role="active""#, 7),
+        // The two plain successes need no call.
+        ("paceline_policy_decisions_total", r#"owner="paceline""#, r#",slot="backoff",role="active""#, 5),
     ] {
         assert_eq!(rig.metric(&format!("{name}{{{labels}{more}}}")), f64::from(value), "{name}{more}");
     }

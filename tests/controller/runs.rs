@@ -169,9 +169,9 @@ async fn runs_that_block_their_threads_go_side_by_side_after_brisk_ones() {
 /// Sources that find the lock taken leave their events for its next holder.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn events_from_many_threads_are_all_served_or_refused_for_want_of_room() {
-    let live = Live::start(builder("max_keys = 6000"), succeed).await;
+    let live = Live::start(builder("max_keys = 18_000"), succeed).await;
     let send = |source: usize| {
-        let keys = (0..2000).map(|number| format!("{source}/{number}"));
+        let keys = (0..6000).map(|number| format!("{source}/{number}"));
         keys.filter(|key| live.handle.send(Event::new(key, Cause::Created)).is_ok()).count()
     };
     let accepted: usize = std::thread::scope(|scope| {
@@ -180,7 +180,7 @@ async fn events_from_many_threads_are_all_served_or_refused_for_want_of_room() {
     });
     paceline_test_support::wait_until("a run for each", || live.runs() == accepted);
     assert_eq!(live.handle.status().keys.total, accepted);
-    assert!((6000..8000).contains(&accepted), "{accepted}");
+    assert_eq!(accepted, 18_000);
 }
 
 /// While one worker takes brisk runs, sources wake nobody: they count on it to come for their events.

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::model::Event;
 
 /// Past this a source waits for the lock, which bounds both the memory and the time to take them in.
-const CAPACITY: usize = 1024;
+const CAPACITY: usize = 2048;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -60,7 +60,8 @@ impl Inbox {
     }
 
     pub fn set_room(&self, keys: usize) {
-        change(&self.is_closed, keys <= CAPACITY);
+        // One load may be on its way in while the next gathers.
+        change(&self.is_closed, keys <= 2 * CAPACITY);
     }
 }
 

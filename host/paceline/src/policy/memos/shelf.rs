@@ -35,8 +35,9 @@ impl<'a> From<&'a SmolStr> for Owner<'a> {
 #[derive(Default)]
 pub(super) struct Shelf {
     entries: Table<Entry>,
-    /// The entry that was written for each seat. It may since have gone, and its id be another's.
-    by_seat: Vec<Id>,
+    /// The entry that was written for each seat. It may since have gone, and its id be another's. In pages,
+    /// so that the first memo of the millionth seat fills one and not a thousand.
+    by_seat: Vec<Option<Box<[Id; PAGE]>>>,
     /// For each page of `entries`, a time before which none of its memos expires.
     expiries: Vec<Instant>,
 }
@@ -44,7 +45,7 @@ pub(super) struct Shelf {
 impl Shelf {
     #[inline]
     pub fn prefetch(&self, seat: Id) {
-        self.by_seat.get(seat as usize).inspect(|&&id| self.entries.prefetch(id));
+        self.written_for(seat).inspect(|&id| self.entries.prefetch(id));
     }
 
     #[inline]
@@ -73,7 +74,7 @@ impl Shelf {
 
     pub fn vacate(&mut self, seat: Id, name: &str) {
         if let Some(id) = self.seated(seat, name) {
-            self.by_seat[seat as usize] = NO_ENTRY;
+            self.note(seat, NO_ENTRY);
             self.entries.index_name(id);
         }
     }
@@ -115,21 +116,30 @@ impl Shelf {
 
     #[inline]
     fn seated(&self, seat: Id, name: &str) -> Option<Id> {
-        let id = *self.by_seat.get(seat as usize)?;
+        let id = self.written_for(seat)?;
         self.entries.get(id).is_some_and(|entry| entry.0 == name).then_some(id)
     }
 
     #[inline]
     fn add(&mut self, Owner { name, seat }: Owner<'_>, memo: Memo) -> Id {
         let id = self.entries.insert_unindexed((name.clone(), memo));
-        match seat.map(|seat| seat as usize) {
-            Some(seat) => {
-                self.by_seat.resize(self.by_seat.len().max(seat + 1), NO_ENTRY);
-                self.by_seat[seat] = id;
-            }
+        match seat {
+            Some(seat) => self.note(seat, id),
             None => self.entries.index_name(id),
         }
         id
+    }
+
+    #[inline]
+    fn written_for(&self, seat: Id) -> Option<Id> {
+        Some(self.by_seat.get(seat as usize / PAGE)?.as_ref()?[seat as usize % PAGE])
+    }
+
+    #[inline]
+    fn note(&mut self, seat: Id, id: Id) {
+        let page = seat as usize / PAGE;
+        self.by_seat.resize(self.by_seat.len().max(page + 1), None);
+        self.by_seat[page].get_or_insert_with(|| Box::new([NO_ENTRY; PAGE]))[seat as usize % PAGE] = id;
     }
 
     fn take(&mut self, id: Id) -> Memo {

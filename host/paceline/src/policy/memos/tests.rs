@@ -30,9 +30,9 @@ fn under_random_calls_and_sweeps_memos_behave_as_a_map() {
             let seat =
                 seats.iter().position(|key| *key == texts[0]).unwrap_or_else(|| random.usize(..seats.len()));
             if seats[seat] != texts[0] {
-                memos.vacate(seat as u32, &std::mem::replace(&mut seats[seat], texts[0].clone()));
+                memos.vacate(seat as u32 * 7, &std::mem::replace(&mut seats[seat], texts[0].clone()));
             }
-            let seat = Some(seat as u32).filter(|_| seed > 0);
+            let seat = Some(seat as u32 * 7).filter(|_| seed > 0);
             draft.begin(Some(About { seat, ..About::new(&texts[0], &texts[1]) }), now);
             let mut written = BTreeMap::new();
             for _ in 0..3 {

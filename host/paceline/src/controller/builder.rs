@@ -2,8 +2,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::Mutex;
-
+use super::lock::Lock;
 use super::shared::{Core, Services, Shared};
 use super::state_file::StateFile;
 use super::swaps::Swaps;
@@ -180,7 +179,7 @@ impl Builder {
             });
             Shared {
                 name: self.name,
-                core: Mutex::new(Core {
+                core: Lock::new(Core {
                     engine,
                     crew: Default::default(),
                     collected: Vec::new(),

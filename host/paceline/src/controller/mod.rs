@@ -6,6 +6,7 @@ mod desk;
 mod ending;
 mod handle;
 mod inbox;
+mod lock;
 mod operate;
 mod probation;
 mod registry;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::MutexGuard;
 use tokio::sync::Notify;
 
 use super::crew::Crew;
 use super::desk::Desk;
 use super::inbox::Inbox;
+use super::lock::Lock;
 use super::swaps::Swaps;
 use crate::balance::Pool;
 use crate::engine::Engine;
@@ -23,7 +24,7 @@ use crate::trace::Recorder;
 pub struct Shared {
     pub name: String,
     /// Taken through [`Shared::core`], and never held across an await.
-    pub core: Mutex<Core>,
+    pub core: Lock<Core>,
     pub inbox: Inbox,
     pub services: Arc<Services>,
     pub swaps: Swaps,
@@ -125,7 +126,7 @@ impl Shared {
             let (mut core, now) = self.lock();
             let more = step(&mut core.engine, now);
             self.wake_for_work(&mut core, now);
-            MutexGuard::unlock_fair(core);
+            self.core.give_way(core);
             if !more {
                 return;
             }
@@ -183,7 +184,7 @@ impl Shared {
         let deadline =
             Some(self.next_deadline(&mut core, now)).filter(|&at| at > now).unwrap_or(Instant::MIN);
         self.set_driver_wakes(&mut core, deadline);
-        MutexGuard::unlock_fair(core);
+        self.core.give_way(core);
         (deadline, new_desks)
     }
 

@@ -58,6 +58,7 @@ mod queue;
 pub mod quota;
 pub mod status;
 mod table;
+pub mod throttling;
 pub mod trace;
 
 pub use controller::{BuildError, Builder, Controller, Done, Failure, Handle, Run, Settled, SwapError};

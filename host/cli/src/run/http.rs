@@ -7,9 +7,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use paceline::balance::{Call, Member, Pick, Pool};
 use paceline::internals::{Printable, truncated};
-use paceline::quota::internals::retry_after;
+use paceline::throttling::{Throttling, retry_after};
 use paceline::{Builder, Done, Failure, Outcome, Run};
-use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Response, StatusCode, redirect};
 use serde_json::json;
 use url::{Host, Url};
@@ -152,7 +151,8 @@ fn client_for(url: &Url) -> reqwest::Result<Client> {
 
 async fn conclude(name: &str, response: Response) -> Result<Done, Failure> {
     let status = response.status();
-    let hint = response.headers().get(RETRY_AFTER).and_then(|value| retry_after(value.to_str().ok()?.trim()));
+    let throttled = Throttling::default().recognize(status, response.headers());
+    let hint = throttled.map_or_else(|| retry_after(response.headers()), |throttled| throttled.retry_after());
     let body = start_of_body(response).await;
     let error = match &body {
         Ok(_) if status == StatusCode::ACCEPTED => {
@@ -164,7 +164,7 @@ async fn conclude(name: &str, response: Response) -> Result<Done, Failure> {
         Err(error) => format!("{name} answered {status}, and broke off: {error:#}"),
     };
     let failure = match status {
-        StatusCode::TOO_MANY_REQUESTS => Failure::throttled(error),
+        _ if throttled.is_some() => Failure::throttled(error),
         StatusCode::UNPROCESSABLE_ENTITY => Failure::terminal(error),
         _ => Failure::new(error),
     };

@@ -8,15 +8,15 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response, request};
 use tower::{Layer, Service};
 
-use super::response::outcome_of;
 use super::{Quota, Quotas, TakeError};
 use crate::model::Outcome;
+use crate::throttling::Throttling;
 
 type Price = dyn Fn(&request::Parts) -> Vec<Quota> + Send + Sync;
 
 /// Makes each request wait in line for its quotas, and reports the response to them.
 ///
-/// 429, or 503 with `Retry-After`, is throttled, with that header as the hint. Any other 5xx, or an error, is
+/// What [`Throttling`] recognises is throttled, with its wait as the hint. Any other 5xx, or an error, is
 /// failed. The rest succeeded: the other side is well, even if it said no. Responses pass through unchanged.
 ///
 /// A request waits with the inner service ready, so that it leaves as soon as it is charged. Put retries
@@ -25,6 +25,7 @@ type Price = dyn Fn(&request::Parts) -> Vec<Quota> + Send + Sync;
 pub struct QuotaLayer {
     quotas: Quotas,
     price: Arc<Price>,
+    throttling: Arc<Throttling>,
 }
 
 impl QuotaLayer {
@@ -39,7 +40,15 @@ impl QuotaLayer {
         quotas: Quotas,
         price: impl Fn(&request::Parts) -> Drawn + Send + Sync + 'static,
     ) -> Self {
-        Self { quotas, price: Arc::new(move |request| price(request).into_iter().collect()) }
+        let price: Arc<Price> = Arc::new(move |request| price(request).into_iter().collect());
+        Self { quotas, price, throttling: Arc::default() }
+    }
+
+    /// Sets the rules by which a response counts as throttled.
+    #[must_use]
+    pub fn throttling(mut self, throttling: Throttling) -> Self {
+        self.throttling = Arc::new(throttling);
+        self
     }
 }
 
@@ -92,12 +101,14 @@ where
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         let (head, body) = request.into_parts();
         let turn = self.layer.quotas.wait_for((self.layer.price)(&head));
+        let throttling = Arc::clone(&self.layer.throttling);
         let not_ready = self.inner.clone();
         let mut ready = std::mem::replace(&mut self.inner, not_ready);
         Box::pin(async move {
             let permit = turn.await.map_err(RequestError::Quota)?;
             let response = ready.call(Request::from_parts(head, body)).await;
-            let (outcome, hint) = response.as_ref().map_or((Outcome::Failed, None), outcome_of);
+            let (outcome, hint) =
+                response.as_ref().map_or((Outcome::Failed, None), |response| throttling.outcome(response));
             permit.report(outcome, hint);
             response.map_err(RequestError::Inner)
         })

@@ -33,8 +33,6 @@ mod out;
 mod permit;
 mod quotas;
 mod request;
-#[cfg(feature = "tower")]
-mod response;
 mod rules;
 mod shadow;
 mod status;
@@ -54,7 +52,5 @@ pub use status::{QuotaStatus, StoreStatus};
 #[doc(hidden)]
 pub mod internals {
     pub use super::ledger::{AccountId, Caller, Holdup, Ledger, Pass, Report};
-    #[cfg(feature = "tower")]
-    pub use super::response::retry_after;
     pub use super::rules::Prepared;
 }

@@ -2,11 +2,13 @@
 //!
 //! It wraps a client such as hyper's, and points each request's URI at the member that it picked. A member's
 //! address is `host:port`, or `scheme://host:port`. The call is in flight until the response's body ends.
-//! An error or a 5xx status is a failure, and 429 is [`Throttled`](crate::Outcome::Throttled).
+//! What [`Throttling`] recognises is [`Throttled`](crate::Outcome::Throttled). Any other 5xx status, or an
+//! error, is a failure.
 
 mod response;
 mod route;
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::uri::{PathAndQuery, Scheme};
@@ -18,17 +20,26 @@ pub use route::Route;
 
 use super::{Pick, PickError, Pool};
 use crate::model::{Outcome, Printable};
+use crate::throttling::Throttling;
 
 /// Wraps a client in [`Balance`].
 #[derive(Clone, Debug)]
 pub struct BalanceLayer {
     pool: Pool,
+    throttling: Arc<Throttling>,
 }
 
 impl BalanceLayer {
     /// Balances over the members of `pool`, as they are at each request.
     pub fn new(pool: Pool) -> Self {
-        Self { pool }
+        Self { pool, throttling: Arc::default() }
+    }
+
+    /// Sets the rules by which a response counts as throttled.
+    #[must_use]
+    pub fn throttling(mut self, throttling: Throttling) -> Self {
+        self.throttling = Arc::new(throttling);
+        self
     }
 }
 
@@ -36,7 +47,7 @@ impl<S> Layer<S> for BalanceLayer {
     type Service = Balance<S>;
 
     fn layer(&self, client: S) -> Balance<S> {
-        Balance { pool: self.pool.clone(), client }
+        Balance { pool: self.pool.clone(), throttling: Arc::clone(&self.throttling), client }
     }
 }
 
@@ -44,6 +55,7 @@ impl<S> Layer<S> for BalanceLayer {
 #[derive(Clone, Debug)]
 pub struct Balance<S> {
     pool: Pool,
+    throttling: Arc<Throttling>,
     client: S,
 }
 
@@ -80,7 +92,7 @@ where
 
     fn call(&mut self, mut request: Request<Sent>) -> Self::Future {
         match direct(&self.pool, &mut request) {
-            Ok(pick) => ResponseFuture::sent(self.client.call(request), pick),
+            Ok(pick) => ResponseFuture::sent(self.client.call(request), pick, Arc::clone(&self.throttling)),
             Err(error) => ResponseFuture::refused(error),
         }
     }

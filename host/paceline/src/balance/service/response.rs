@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::{Response, StatusCode};
+use http::Response;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
@@ -12,6 +12,7 @@ use super::BalanceError;
 use crate::balance::roster::Entry;
 use crate::balance::{Member, Pick};
 use crate::model::Outcome;
+use crate::throttling::Throttling;
 
 /// A response extension that names the member that answered.
 #[derive(Clone, Debug)]
@@ -34,13 +35,13 @@ pin_project! {
     pub struct ResponseFuture<F, E> {
         #[pin]
         sent: Option<F>,
-        pick: Option<Result<Pick, BalanceError<E>>>,
+        pick: Option<Result<(Pick, Arc<Throttling>), BalanceError<E>>>,
     }
 }
 
 impl<F, E> ResponseFuture<F, E> {
-    pub(super) fn sent(future: F, pick: Pick) -> Self {
-        Self { sent: Some(future), pick: Some(Ok(pick)) }
+    pub(super) fn sent(future: F, pick: Pick, throttling: Arc<Throttling>) -> Self {
+        Self { sent: Some(future), pick: Some(Ok((pick, throttling))) }
     }
 
     pub(super) fn refused(error: BalanceError<E>) -> Self {
@@ -60,20 +61,12 @@ where
             Some(sent) => Some(ready!(sent.poll(context))),
             None => None,
         };
-        let mut pick = this.pick.take().expect("a future is not polled after it is ready")?;
+        let (mut pick, throttling) = this.pick.take().expect("a future is not polled after it is ready")?;
         let answer = answer.expect("a request with a pick was sent");
-        pick.report(answer.as_ref().map_or(Outcome::Failed, |response| outcome_of(response.status())));
+        pick.report(answer.as_ref().map_or(Outcome::Failed, |response| throttling.outcome(response).0));
         let mut response = answer.map_err(BalanceError::Client)?;
         response.extensions_mut().insert(Served(Arc::clone(&pick.ticket.entry)));
         Poll::Ready(Ok(response.map(|body| ResponseBody { body, pick: Some(pick) })))
-    }
-}
-
-fn outcome_of(status: StatusCode) -> Outcome {
-    match status {
-        StatusCode::TOO_MANY_REQUESTS => Outcome::Throttled,
-        status if status.is_server_error() => Outcome::Failed,
-        _ => Outcome::Succeeded,
     }
 }
 

@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
@@ -94,7 +95,7 @@ async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
         );
     }
     let version_place = "paceline state\n".len();
-    assert!(matches!(State::from_bytes(&altered(version_place)), Err(StateError::Newer { format: 2, .. })));
+    assert!(matches!(State::from_bytes(&altered(version_place)), Err(StateError::Newer { format: 3, .. })));
 
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state");
@@ -104,7 +105,7 @@ async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
         assert_eq!(builder("").state_file(&path).build().await.unwrap().handle().status().keys.total, 0);
     }
     let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
-    let mut kept: Vec<_> = files.filter(|file| *file != path).map(|file| fs::read(file).unwrap()).collect();
+    let mut kept: Vec<_> = files.filter(|file| file.to_string_lossy().contains(".unreadable-")).map(|file| fs::read(file).unwrap()).collect();
     kept.sort();
     bad.sort();
     assert_eq!(kept, bad);
@@ -134,9 +135,10 @@ async fn an_empty_file_becomes_the_state_file() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("state");
     fs::write(&path, "").unwrap();
-    builder("").state_file(&path).build().await.unwrap();
+    Live::start(builder("").state_file(&path), succeed).await.stop().await;
     assert!(State::from_bytes(&fs::read(&path).unwrap()).unwrap().is_empty());
-    assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    let names = BTreeSet::from_iter(fs::read_dir(&folder).unwrap().map(|file| file.unwrap().file_name()));
+    assert_eq!(names, ["state", "state.lock"].map(Into::into).into());
 }
 
 #[tokio::test]

@@ -40,7 +40,7 @@ fn apply_lists_what_went_back_to_its_default_and_hides_passwords() {
     assert_eq!(settings, ["quota.api", "quota.api.store", "timeout", "workers"]);
     assert_eq!(differences[2], json!({ "setting": "timeout", "from": "1m 30s", "to": null }));
     assert!(!differences.to_string().contains("hunter2"));
-    assert_says(&rig.text("rollback"), "workers from 4\nto 9");
+    assert_says(&rig.text("rollback"), "workers from none\nto 9");
 }
 
 #[test]

@@ -76,7 +76,7 @@ fn only_a_change_needs_to_name_one_of_several_controllers() {
     }
     terminal.text("hold * --for 1h --controller certs#2");
     terminal.text("apply more.toml --controller dns");
-    let state = handles.map(|handle| (handle.status().holds.len(), handle.config().workers));
+    let state = handles.map(|handle| (handle.status().holds.len(), handle.status().workers));
     assert_eq!(state, [(0, 6), (0, 4), (1, 4)]);
 }
 

@@ -7,7 +7,20 @@ groups:
         for: 15m
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.controller }} is not starting runs. /readyz says why."
+          summary: "{{ $labels.controller }} is not ready. /readyz says why."
+
+      - alert: PacelineSourceBlind
+        expr: paceline_source_blind_seconds > 120
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.controller }} hears of no changes to {{ $labels.source }}. `paceline status` says why."
+
+      - alert: PacelineKeysStarved
+        expr: paceline_starved_keys > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Every worker of {{ $labels.controller }} is taken. `paceline status` names the stuck runs."
 
       - alert: PacelineRunsFailing
         expr: |
@@ -70,7 +83,7 @@ groups:
         expr: increase(paceline_automatic_rollbacks_total[1h]) > 0
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.controller }} rolled back a faulting policy. Mend its file before a restart."
+          summary: "{{ $labels.controller }} rolled back a faulting policy. `paceline status` says why."
 
       - alert: PacelineQuotaSaturated
         expr: paceline_quota_waiting > 0

@@ -14,6 +14,30 @@ tests:
         eval_time: 16m
         exp_samples: [{ labels: '{controller="bad"}', value: 1 }]
 
+  - name: PacelineSourceBlind, and a reconnection is no alert
+    interval: 1m
+    input_series:
+      - { series: 'paceline_source_blind_seconds{controller="bad",source="pods"}', values: 0+60x10 }
+      - { series: 'paceline_source_blind_seconds{controller="good",source="pods"}', values: 0 0 20 80 0x7 }
+    alert_rule_test:
+      - { alertname: PacelineSourceBlind, eval_time: 2m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count by (controller) (ALERTS{alertname="PacelineSourceBlind",alertstate="firing"})
+        eval_time: 3m
+        exp_samples: [{ labels: '{controller="bad"}', value: 1 }]
+
+  - name: PacelineKeysStarved, and a backlog that clears is no alert
+    interval: 1m
+    input_series:
+      - { series: 'paceline_starved_keys{controller="bad"}', values: 2x10 }
+      - { series: 'paceline_starved_keys{controller="good"}', values: 900x3 0x7 }
+    alert_rule_test:
+      - { alertname: PacelineKeysStarved, eval_time: 4m, exp_alerts: [] }
+    promql_expr_test:
+      - expr: count by (controller) (ALERTS{alertname="PacelineKeysStarved",alertstate="firing"})
+        eval_time: 6m
+        exp_samples: [{ labels: '{controller="bad"}', value: 1 }]
+
   - name: PacelineRunsFailing, and a few failures are no alert
     interval: 1m
     input_series:

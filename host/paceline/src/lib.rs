@@ -61,7 +61,9 @@ mod table;
 pub mod throttling;
 pub mod trace;
 
-pub use controller::{BuildError, Builder, Controller, Done, Failure, Handle, Run, Settled, SwapError};
+pub use controller::{
+    BuildError, Builder, Controller, Done, Failure, Handle, Run, Settled, SourceHealth, SwapError,
+};
 pub use engine::{HoldError, State, StateError};
 pub use lazy::Lazy;
 pub use model::{Cause, Event, EventError, Outcome};

@@ -7,6 +7,9 @@ use paceline::status::{ChangeKind, Phase, PolicyStatus, ShadowStatus, Status};
 use super::services;
 use super::text::{Facts, Page, ago, counted, nonzero, with_detail};
 
+/// The most stuck runs that are named.
+const MAX_STUCK_RUNS: usize = 5;
+
 pub fn overview(overview: &Overview) -> Page {
     let mut page = Page::default();
     overview.controllers.iter().for_each(|status| controller(&mut page, status));
@@ -46,6 +49,7 @@ fn controller(page: &mut Page, status: &Status) {
         (keys.deferred, "waiting for a quota"),
     ]);
     facts.add("keys", with_detail(format!("{} in all", keys.total), &states));
+    troubles(&mut facts, status);
     for hold in &status.holds {
         let label = if hold.is_exception { "released" } else { "HELD" };
         facts.add(label, format!("{} for {} more", hold.glob, Rounded(hold.left)));
@@ -59,6 +63,27 @@ fn controller(page: &mut Page, status: &Status) {
     }
     page.table(facts.0);
     policies.show(page);
+}
+
+/// What keeps the controller from its work.
+fn troubles(facts: &mut Facts, status: &Status) {
+    for source in &status.sources {
+        let (Some(since), Some(problem)) = (source.failing_for, &source.problem) else { continue };
+        let label = if source.is_blind() { "BLIND" } else { "reconnecting" };
+        facts.add(label, format!("{}, for {}: {problem}", source.name, Rounded(since)));
+    }
+    for run in status.stuck_runs.iter().take(MAX_STUCK_RUNS) {
+        facts.add("STUCK", format!("{} has been running for {}", run.key, Rounded(run.running_for)));
+    }
+    if let more @ 1.. = status.stuck_runs.len().saturating_sub(MAX_STUCK_RUNS) {
+        facts.add("", format!("and {more} more"));
+    }
+    if status.starved_keys > 0 {
+        facts.add(
+            "STARVED",
+            format!("{} without a worker for 5m or more", counted(status.starved_keys, "due key")),
+        );
+    }
 }
 
 fn changes(facts: &mut Facts, status: &Status) {

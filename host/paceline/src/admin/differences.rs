@@ -65,7 +65,9 @@ struct Settings<'a>(Vec<(String, Value<'a>)>);
 impl<'a> Settings<'a> {
     fn of(config: &'a Config) -> Self {
         let mut all = Self::default();
-        all.plain("workers", config.workers);
+        if config.workers > 0 {
+            all.plain("workers", config.workers);
+        }
         all.plain("max_keys", config.max_keys);
         all.span("max_delay", config.max_delay);
         config.timeout.into_iter().for_each(|timeout| all.span("timeout", timeout));

@@ -51,6 +51,7 @@ pub const DEFAULT_ADDRESS: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv
 #[must_use]
 pub struct Admin {
     guard: Guard,
+    expects_controller: bool,
 }
 
 impl Admin {
@@ -77,6 +78,13 @@ impl Admin {
         self
     }
 
+    /// Keeps `/readyz` at 503 until the process has a controller, even if it has a pool or a quota already. That
+    /// goes without saying while a controller is being built.
+    pub fn expects_controller(mut self) -> Self {
+        self.expects_controller = true;
+        self
+    }
+
     /// The routes as a tower service, for hyper, axum or any other server of `http` requests. It cannot see
     /// what it is bound to, so it refuses all of `/v1` unless it has a [`token`](Self::token) or is
     /// [`on_loopback`](Self::on_loopback).
@@ -87,7 +95,7 @@ impl Admin {
     /// let application: axum::Router = axum::Router::new().nest_service("/paceline", admin);
     /// ```
     pub fn service(self) -> AdminService {
-        AdminService(routes::router(self.guard))
+        AdminService(routes::router(self.guard, self.expects_controller))
     }
 
     /// Listens on `address`, and serves in a task of its own until the [`Server`] is dropped.
@@ -101,7 +109,7 @@ impl Admin {
         if !self.guard.is_on_loopback && self.guard.token.is_none() {
             return Err(AdminError::NeedsToken { address });
         }
-        Server::start(address, routes::router(self.guard)).await
+        Server::start(address, routes::router(self.guard, self.expects_controller)).await
     }
 }
 

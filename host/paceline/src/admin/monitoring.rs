@@ -8,7 +8,8 @@ use prometheus_client::encoding::prometheus_text;
 use super::census::{self, Named};
 use super::refusal::Refusal;
 use super::routes::off_thread;
-use crate::model::Printable;
+use crate::controller;
+use crate::model::{Printable, Rounded};
 use crate::status::Phase;
 
 pub(super) async fn metrics() -> Result<impl IntoResponse, Refusal> {
@@ -21,8 +22,8 @@ pub(super) async fn health() -> Result<&'static str, Refusal> {
     off_thread(|| Ok(census::controllers())).await.map(|_| "ok\n")
 }
 
-pub(super) async fn readiness() -> Result<(StatusCode, String), Refusal> {
-    let obstacles = off_thread(|| Ok(obstacles())).await?;
+pub(super) async fn readiness(expects_controller: bool) -> Result<(StatusCode, String), Refusal> {
+    let obstacles = off_thread(move || Ok(obstacles(expects_controller))).await?;
     Ok(if obstacles.is_empty() {
         (StatusCode::OK, "ok\n".into())
     } else {
@@ -31,19 +32,33 @@ pub(super) async fn readiness() -> Result<(StatusCode, String), Refusal> {
 }
 
 /// A line for each reason not to be ready.
-fn obstacles() -> String {
+fn obstacles(expects_controller: bool) -> String {
+    // Asked first, so that a controller whose build ends between the two questions is not missed.
+    if controller::is_building() {
+        return "a controller is being built\n".into();
+    }
     let controllers = census::controllers();
+    if controllers.is_empty() && expects_controller {
+        return "there is no controller\n".into();
+    }
     if controllers.is_empty() && crate::balance::pools().is_empty() && census::quotas().is_empty() {
         return "there is no controller, quota or pool\n".into();
     }
-    let obstacle = |controller: &Named| {
-        let state = match controller.handle.status().phase {
-            Phase::Running => return None,
-            Phase::Built => "has not been started",
-            Phase::Syncing => "waits for its sources to sync",
-            Phase::Stopping | Phase::Stopped => "is stopping",
-        };
-        Some(format!("{} {state}\n", Printable(&controller.name)))
+    controllers.iter().flat_map(obstacles_of).collect()
+}
+
+fn obstacles_of(controller: &Named) -> Vec<String> {
+    let (name, status) = (Printable(&controller.name), controller.handle.status());
+    let phase = match status.phase {
+        Phase::Running => None,
+        Phase::Built => Some("has not been started"),
+        Phase::Syncing => Some("waits for its sources to sync"),
+        Phase::Stopping | Phase::Stopped => Some("is stopping"),
     };
-    controllers.iter().filter_map(obstacle).collect()
+    // The problem is left out, since this route needs no token.
+    let blind = status.sources.iter().filter(|source| source.is_blind()).map(|source| {
+        let since = Rounded(source.failing_for.unwrap_or_default());
+        format!("{name} has not heard from {} for {since}\n", Printable(&source.name))
+    });
+    phase.map(|phase| format!("{name} {phase}\n")).into_iter().chain(blind).collect()
 }

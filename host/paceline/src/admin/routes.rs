@@ -13,11 +13,11 @@ use super::refusal::{Kind, Refusal};
 use super::wire::{MAX_BODY_BYTES, MAX_BUNDLE_BYTES};
 use super::{changes, monitoring, reports};
 
-pub(super) fn router(guard: Guard) -> Router {
+pub(super) fn router(guard: Guard, expects_controller: bool) -> Router {
     let observers = Router::new()
         .route("/metrics", get(monitoring::metrics))
         .route("/healthz", get(monitoring::health))
-        .route("/readyz", get(monitoring::readiness))
+        .route("/readyz", get(move || monitoring::readiness(expects_controller)))
         .route_layer(map_request_with_state(guard, admit_observer));
     let operators = Router::new()
         .route("/v1/status", get(reports::status))

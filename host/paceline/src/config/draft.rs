@@ -37,8 +37,11 @@ impl<'a> Draft<'a> {
     /// The numbers and the plain tables, with the default policies.
     pub fn without_policies(&self, root: &DeTable<'_>) -> Result<Config, ConfigError> {
         let (file, default) = (self.document, Config::default());
+        // In code, 0 stands for a number that is not set. A file says that by leaving it out.
+        let workers = file.get(root, "workers")?;
+        workers.map_or(Ok(()), ranges::workers).map_err(|problem| file.error_under(&["workers"], problem))?;
         Ok(Config {
-            workers: file.get(root, "workers")?.unwrap_or(default.workers),
+            workers: workers.unwrap_or(default.workers),
             max_delay: file.get::<Span>(root, "max_delay")?.map_or(default.max_delay, Into::into),
             timeout: file.get::<Span>(root, "timeout")?.map(Into::into),
             max_keys: file.get(root, "max_keys")?.unwrap_or(default.max_keys),

@@ -25,12 +25,14 @@ mod lookout;
 #[cfg(feature = "oci")]
 mod oci;
 mod ranges;
+mod saved;
 mod source;
 mod span;
 mod spec;
 mod store_url;
 mod watch;
 mod wording;
+mod workers;
 
 #[cfg(test)]
 mod tests;
@@ -41,9 +43,11 @@ use std::time::Duration;
 
 pub(crate) use document::Document;
 pub use error::ConfigError;
+pub(crate) use saved::SavedConfig;
 pub(crate) use span::Span;
 pub use store_url::{StoreUrl, StoreUrlError};
 pub(crate) use watch::Watcher;
+pub(crate) use workers::{SLOW_RUN, worker_limit};
 
 use crate::balance::Health;
 use crate::policy::{Host, Limits, Policy, Slot};
@@ -61,6 +65,7 @@ pub mod internals {
     pub use super::span::Span;
     pub use super::spec::{Links, PolicySpec, QuotaSpec};
     pub use super::watch::Watcher;
+    pub use super::workers::{SLOW_RUN, worker_limit};
     use super::{Config, Host};
 
     /// `base`, with the sandbox limits and labels of `config`.
@@ -73,7 +78,8 @@ pub mod internals {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Config {
-    /// How many runs may go on at once.
+    /// How many runs may go on at once. The default, 0, means that it is not set: then four may, not counting
+    /// those that have gone on for 30 s, and 64 in all.
     pub workers: usize,
     /// The longest that any policy may put a key off.
     pub max_delay: Duration,
@@ -140,7 +146,7 @@ impl Default for Config {
     /// What an empty policy file says.
     fn default() -> Self {
         Self {
-            workers: 4,
+            workers: 0,
             max_delay: Duration::from_secs(7 * 24 * 60 * 60),
             timeout: None,
             max_keys: 20_000_000,

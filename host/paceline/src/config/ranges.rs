@@ -27,7 +27,9 @@ impl Config {
     }
 
     pub(super) fn check_ranges(&self) -> Result<(), OutOfRange<'_>> {
-        check(&["workers"], count(self.workers, MAX_WORKERS))?;
+        if self.workers != 0 {
+            check(&["workers"], workers(self.workers))?;
+        }
         check(&["max_keys"], count(self.max_keys, MAX_KEYS))?;
         check(&["max_delay"], duration(self.max_delay, ""))?;
         if let Some(timeout) = self.timeout {
@@ -91,6 +93,10 @@ impl Config {
 
 fn check<'a>(path: &[&'a str], result: Result<(), String>) -> Result<(), OutOfRange<'a>> {
     result.map_err(|problem| OutOfRange { path: path.to_vec(), problem })
+}
+
+pub(super) fn workers(workers: usize) -> Result<(), String> {
+    count(workers, MAX_WORKERS)
 }
 
 fn count(count: usize, most: usize) -> Result<(), String> {

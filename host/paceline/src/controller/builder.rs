@@ -2,7 +2,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
+use super::last_good::Resumption;
 use super::lock::Lock;
+use super::program::Program;
 use super::shared::{Core, Services, Shared};
 use super::state_file::StateFile;
 use super::swaps::Swaps;
@@ -31,6 +33,7 @@ pub struct Builder {
     needed_quotas: Vec<String>,
     pool: Option<Pool>,
     recorder: Option<Recorder>,
+    program: Program,
 }
 
 enum Policies {
@@ -48,7 +51,7 @@ pub enum BuildError {
     /// A policy did not start.
     #[error(transparent)]
     Policy(#[from] PolicyError),
-    /// The state file cannot be read or written, or something else is in its place.
+    /// The state file cannot be read or written, is in use, or something else is in its place.
     #[error(transparent)]
     State(#[from] StateError),
 }
@@ -67,6 +70,7 @@ impl Builder {
             needed_quotas: Vec::new(),
             pool: None,
             recorder: None,
+            program: Program::default(),
         }
     }
 
@@ -88,13 +92,13 @@ impl Builder {
 
     /// Resumes from this file, and saves to it after changes and at shutdown. State that is damaged, or
     /// from a later release, is kept under another name, and the controller starts cold. If the path holds
-    /// anything but saved state or an empty file, the build fails.
+    /// anything but saved state or an empty file, or another controller is using it, the build fails.
     pub fn state_file(self, path: impl Into<PathBuf>) -> Self {
         Self { state_file: Some(path.into()), ..self }
     }
 
-    /// The least time between two saves to the state file, and so about what a crash loses. One second
-    /// unless set, and longer by itself when there is much to save.
+    /// The least time between two saves to the state file, and so about what a crash loses of timers and counts.
+    /// One second unless set, and longer by itself when there is much to save.
     pub fn save_every(self, gap: Duration) -> Self {
         Self { save_gap: gap, ..self }
     }
@@ -102,6 +106,12 @@ impl Builder {
     /// Resumes from state that [`Handle::save`](super::Handle::save) gave, and not from the state file.
     pub fn state(self, state: State) -> Self {
         Self { state: Some(state), ..self }
+    }
+
+    /// Identifies the reconciler, in place of the contents of the running executable. If saved state was written
+    /// under another, each failing key gets one early run at low priority, since the fix may have come.
+    pub fn program(self, identity: impl AsRef<[u8]>) -> Self {
+        Self { program: Program::named(identity.as_ref()), ..self }
     }
 
     /// Starts no run until [`Handle::synced`](super::Handle::synced), so that none sees a cache half full.
@@ -120,7 +130,8 @@ impl Builder {
         Self { quotas: Some(quotas), ..self }
     }
 
-    /// Fails the build, before any file is written, unless its policies define these quotas.
+    /// Fails the build, before any file is written, unless its policies define these quotas. A change
+    /// that drops one is refused.
     #[cfg(feature = "internals")]
     #[doc(hidden)]
     pub fn needs_quotas(self, names: Vec<String>) -> Self {
@@ -139,6 +150,7 @@ impl Builder {
 
     /// Compiles the policies and loads the state, off the async threads.
     pub async fn build(self) -> Result<Controller, BuildError> {
+        let _building = registry::Building::begin();
         off_thread(|| self.build_blocking()).await
     }
 
@@ -156,11 +168,22 @@ impl Builder {
         let filler = Filler(target);
         self.needed_quotas.iter().try_for_each(|name| config.check_defines_quota(name))?;
 
-        let state_file = self.state_file.map(|path| StateFile::open(path, self.save_gap)).transpose()?;
-        let state = match (self.state, &state_file) {
-            (None, Some(file)) => file.load()?,
+        let opened = self.state_file.map(|path| StateFile::open(path, self.save_gap)).transpose()?;
+        let state = match (self.state, &opened) {
+            (None, Some((file, journaled))) => file.load(journaled)?,
             (state, _) => state,
         };
+        let state_file = opened.map(|(file, _)| file);
+
+        let file_config = policy_file.is_some().then(|| Arc::new(config.clone()));
+        let last_good = state.as_ref().and_then(State::last_good).filter(|_| policy_file.is_some());
+        let resumption = last_good.and_then(|last_good| Resumption::new(&config, last_good));
+        let config = match &resumption {
+            Some(Resumption::RolledBack(earlier, _)) => earlier.clone(),
+            _ => config,
+        };
+        // The program may have come to need a quota that the earlier policies lack.
+        self.needed_quotas.iter().try_for_each(|name| config.check_defines_quota(name))?;
         let host = Host::live();
         let mut engine = Engine::new(&config, &host)?;
         self.grouping.into_iter().for_each(|grouping| engine.group_by(grouping));
@@ -187,11 +210,17 @@ impl Builder {
                     synced: !self.waits_for_sync,
                     driver_wakes: Instant::MIN,
                     awaits_settling: false,
-                    told: [false; 2],
+                    told: Default::default(),
+                    starved_keys: 0,
                 }),
-                services: Arc::new(Services { clock, account, recorder: self.recorder }),
+                services: Arc::new(Services {
+                    clock,
+                    account,
+                    recorder: self.recorder,
+                    journal: state_file.as_ref().map(StateFile::journal),
+                }),
                 inbox: Default::default(),
-                swaps: Swaps::new(source),
+                swaps: Swaps::new(source, file_config),
                 host,
                 quotas,
                 pool: self.pool,
@@ -200,10 +229,14 @@ impl Builder {
                 driver_wakes: Default::default(),
                 progress: Default::default(),
                 activity: Default::default(),
+                sources: Default::default(),
+                program: self.program,
+                needed_quotas: self.needed_quotas,
             }
         });
         shared.install_services(&config)?;
         state.into_iter().for_each(|state| shared.restore_in_place(state));
+        resumption.into_iter().for_each(|resumption| shared.resume_changes(resumption));
         // A folder that cannot be written is better found now than at shutdown.
         state_file.iter().try_for_each(|file| file.save(&shared))?;
 

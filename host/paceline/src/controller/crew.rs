@@ -11,10 +11,13 @@ use smol_str::SmolStr;
 
 use super::desk::Desk;
 use super::shared::Services;
+use crate::config::{Config, SLOW_RUN, worker_limit};
 use crate::model::Instant;
 
 const BRISK: Duration = Duration::from_micros(50);
 const PATIENCE: Duration = Duration::from_millis(1);
+/// A run that lasts this long is stuck, and a due key that waits this long for a worker is starved.
+pub const STUCK: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Crew {
@@ -27,6 +30,9 @@ pub struct Crew {
     /// The worker, and the start of its run.
     pacer: Option<(usize, Instant)>,
     is_brisk: bool,
+    /// How many seats have a run, and how many of those runs are marked as slow.
+    running: usize,
+    slow: usize,
 }
 
 struct Seat {
@@ -39,6 +45,8 @@ pub struct Assignment {
     pub key: SmolStr,
     pub serial: u64,
     pub started: Instant,
+    pub is_slow: bool,
+    pub is_stuck: bool,
 }
 
 impl Crew {
@@ -87,6 +95,8 @@ impl Crew {
         self.pacer.take_if(|(pacer, _)| *pacer == number);
         if let Some(run) = self.seats[number].as_mut().and_then(|seat| seat.run.take()) {
             self.is_brisk = ended - run.started < BRISK;
+            self.running -= 1;
+            self.slow -= usize::from(run.is_slow);
         }
     }
 
@@ -96,6 +106,7 @@ impl Crew {
 
     pub fn assign(&mut self, number: usize, run: Assignment) {
         self.pacer = Some((number, run.started));
+        self.running += 1;
         self.seats[number].as_mut().expect("a worker has a seat").run = Some(run);
     }
 
@@ -124,6 +135,43 @@ impl Crew {
 
     pub fn has_free_worker(&self) -> bool {
         self.coming.is_some() || !self.idle.is_empty()
+    }
+
+    /// How many runs may be in flight now.
+    #[inline]
+    pub fn limit(&self, config: &Config) -> usize {
+        worker_limit(config, self.slow)
+    }
+
+    /// Whether another run may start. There can be idle workers beyond that, after the limit has fallen.
+    #[inline]
+    pub fn has_room(&self, config: &Config) -> bool {
+        self.running < self.limit(config)
+    }
+
+    /// Marks the runs that have become slow, and says whether there were any.
+    pub fn mark_slow_runs(&mut self, now: Instant) -> bool {
+        let mut newly_slow = 0;
+        for run in self.runs_mut().filter(|run| !run.is_slow && now - run.started >= SLOW_RUN) {
+            run.is_slow = true;
+            newly_slow += 1;
+        }
+        self.slow += newly_slow;
+        newly_slow > 0
+    }
+
+    /// Marks the runs that have become stuck, and gives their keys.
+    pub fn mark_stuck_runs(&mut self, now: Instant) -> Vec<SmolStr> {
+        let mut keys = Vec::new();
+        for run in self.runs_mut().filter(|run| !run.is_stuck && now - run.started >= STUCK) {
+            run.is_stuck = true;
+            keys.push(run.key.clone());
+        }
+        keys
+    }
+
+    fn runs_mut(&mut self) -> impl Iterator<Item = &mut Assignment> {
+        self.seats.iter_mut().flatten().filter_map(|seat| seat.run.as_mut())
     }
 
     pub fn runs(&self) -> impl Iterator<Item = (&Arc<Desk>, &Assignment)> {

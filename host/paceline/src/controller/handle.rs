@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use super::SourceHealth;
 use super::shared::Shared;
 use crate::model::{Event, EventError};
 use crate::queue::Cursor;
@@ -14,7 +15,7 @@ pub struct Handle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Settled {
-    /// Keys that are failing, and have no retry to come.
+    /// Keys that are failing and have no retry to come, with those that were forgotten in that state.
     pub gave_up: usize,
 }
 
@@ -58,6 +59,11 @@ impl Handle {
         Ok(())
     }
 
+    /// Adds a source to the status, so that the controller is not taken for ready while that source is blind.
+    pub fn source(&self, name: impl Into<String>) -> SourceHealth {
+        self.shared.sources.add(name.into(), self.shared.services.clock)
+    }
+
     /// Lets runs start, in a controller built with [`wait_for_sync`](super::Builder::wait_for_sync).
     pub fn synced(&self) {
         self.shared.update(|core, now| {
@@ -90,7 +96,7 @@ impl Handle {
             {
                 let mut core = self.shared.core();
                 if core.engine.is_settled() {
-                    return Settled { gave_up: core.engine.counts().gave_up };
+                    return Settled { gave_up: core.engine.given_up() };
                 }
                 core.awaits_settling = true;
             }

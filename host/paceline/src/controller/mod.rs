@@ -4,16 +4,23 @@ mod builder;
 mod crew;
 mod desk;
 mod ending;
+mod files;
 mod handle;
 mod inbox;
+mod journal;
+mod last_good;
 mod lock;
+mod monitor;
 mod operate;
 mod probation;
+mod program;
 mod registry;
 mod run;
 mod shared;
+mod sources;
 mod state_file;
 mod swaps;
+mod timeout;
 mod transfer;
 mod verdict;
 mod worker;
@@ -22,14 +29,15 @@ use std::future::Future;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures_util::future::join;
+use futures_util::future::join3;
 use tokio::task::JoinSet;
 
 pub use builder::{BuildError, Builder};
 pub use handle::{Handle, Settled};
 pub use operate::Measurements;
-pub use registry::controllers;
+pub use registry::{controllers, is_building};
 pub use run::Run;
+pub use sources::SourceHealth;
 pub use swaps::SwapError;
 pub use transfer::drained;
 pub use verdict::{Done, Failure};
@@ -107,13 +115,13 @@ impl Controller {
         };
         tokio::select! {
             () = drive => {}
-            _ = join(probation::watch(shared), save_now_and_then) => {}
+            _ = join3(probation::watch(shared), monitor::watch(shared), save_now_and_then) => {}
         }
 
         let (shared, file) = (shared.clone(), self.state_file.clone());
         off_thread(move || {
             shared.services.recorder.iter().for_each(|recorder| recorder.flush());
-            file.map_or(Ok(()), |file| file.save(&shared))
+            file.map_or(Ok(()), |file| file.save_last(&shared))
         })
         .await
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use super::crew::STUCK;
 use super::{Handle, off_thread};
 use crate::engine::{Glob, HoldError, Tallies, busiest};
 use crate::model::{Printable, Rounded};
 use crate::queue::Cursor;
-use crate::status::{Explanation, Phase, Status, Top, WaitsFor};
+use crate::status::{Explanation, Phase, Status, StuckRun, Top, WaitsFor};
 
 /// What metrics need beyond the [`Status`].
 #[derive(Clone, Debug)]
@@ -34,8 +35,14 @@ impl Handle {
         let phase = if core.phase == Phase::Running && !core.synced { Phase::Syncing } else { core.phase };
         let engine = &core.engine;
         let (workers, keys, slots, holds) =
-            (engine.config().workers, engine.counts(), engine.slots(), engine.holds(now));
+            (core.crew.limit(engine.config()), engine.counts(), engine.slots(), engine.holds(now));
+        let stuck = core.crew.runs().filter(|(_, run)| now - run.started >= STUCK);
+        let mut stuck_runs: Vec<_> = stuck
+            .map(|(_, run)| StuckRun { key: run.key.to_string(), running_for: now - run.started })
+            .collect();
+        let starved_keys = core.starved_keys;
         drop(core);
+        stuck_runs.sort_by_key(|run| std::cmp::Reverse(run.running_for));
 
         let log = shared.swaps.log.lock();
         Status {
@@ -43,6 +50,9 @@ impl Handle {
             phase,
             workers,
             keys,
+            stuck_runs,
+            starved_keys,
+            sources: shared.sources.status(now),
             slots,
             holds,
             policy_file: shared.policy_file.clone(),

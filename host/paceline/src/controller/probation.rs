@@ -1,5 +1,6 @@
 //! A policy that has just been swapped in, and keeps faulting, is taken back out.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,28 +11,32 @@ use crate::model::{Instant, Printable};
 use crate::policy::Slot;
 use crate::status::{ChangeKind, PolicyStatus, Rejection};
 
-const LASTS: Duration = Duration::from_secs(600);
-const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
-/// A policy fails when the fallback has answered this many of its questions, and more than half.
+const PROBATION_PERIOD: Duration = Duration::from_secs(600);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A policy fails when the fallback has answered this many of its questions since the change, and more than half.
 const FALLBACKS: u64 = 5;
+
+/// Where a chain of policies sits: its slot's name, and a quota's own.
+type Position = (&'static str, Option<String>);
+type Policies = BTreeMap<Position, Vec<PolicyStatus>>;
 
 /// What one change swapped in.
 #[derive(Clone)]
 pub struct Probation {
     until: Instant,
-    slots: Vec<Slot>,
-    quotas: Vec<String>,
+    /// The policies that it started, with their counts at that moment. A policy that is restarted unchanged keeps
+    /// its counts, and those from before say nothing about the change.
+    baseline: Policies,
 }
 
 impl Probation {
-    pub fn new(now: Instant, old: &Config, new: &Config, slots: Vec<Slot>) -> Self {
-        let changed = new.quotas.iter().filter(|&(name, quota)| old.quotas.get(name) != Some(quota));
-        Self { until: now + LASTS, slots, quotas: changed.map(|(name, _)| name.clone()).collect() }
+    pub fn is_running(&self, now: Instant) -> bool {
+        self.until > now
     }
 
     /// Quotas and pools also decide outside runs, where the controller sees no activity.
     fn needs_polling(&self) -> bool {
-        !self.quotas.is_empty() || self.slots.contains(&Slot::Balance)
+        self.baseline.keys().any(|(slot, quota)| quota.is_some() || *slot == Slot::Balance.as_str())
     }
 }
 
@@ -39,73 +44,116 @@ impl Probation {
 pub async fn watch(shared: &Arc<Shared>) {
     loop {
         if shared.probations().iter().any(Probation::needs_polling) {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         } else {
-            shared.activity(Sleeper::Probation, BETWEEN_LOOKS).await;
+            shared.activity(Sleeper::Probation, POLL_INTERVAL).await;
         }
-        if shared.failing_newcomer().is_some() {
+        if shared.failing_change().is_some() {
             let shared = shared.clone();
-            off_thread(move || shared.dismiss_newcomer()).await;
+            off_thread(move || shared.roll_back_failing_change()).await;
         }
     }
 }
 
 impl Shared {
-    /// Those that have not ended, newest first.
+    /// Call it once `new` is in force.
+    pub fn begin_probation(&self, old: &Config, new: &Config) -> Probation {
+        let restarts_all = old.sandbox != new.sandbox || old.host_labels != new.host_labels;
+        let mut baseline = self.policies();
+        baseline.retain(|(slot, quota), _| match quota {
+            Some(name) => {
+                new.quotas.contains_key(name)
+                    && (restarts_all || old.quotas.get(name) != new.quotas.get(name))
+            }
+            None if restarts_all => true,
+            None if *slot == Slot::Dedup.as_str() => old.dedup != new.dedup,
+            None if *slot == Slot::Limit.as_str() => old.limit != new.limit,
+            None if *slot == Slot::Backoff.as_str() => old.backoff != new.backoff,
+            None => old.balance != new.balance,
+        });
+        Probation { until: self.services.clock.now() + PROBATION_PERIOD, baseline }
+    }
+
+    /// After a rollback, the earlier changes are judged on what their policies do from now on.
+    pub fn restart_probations(&self) {
+        let policies = self.policies();
+        for step in &mut self.swaps.log.lock().steps {
+            for (position, baseline) in &mut step.probation.baseline {
+                *baseline = policies.get(position).cloned().unwrap_or_default();
+            }
+        }
+    }
+
+    /// The changes that are still on probation, newest first.
     fn probations(&self) -> Vec<Probation> {
         let (log, now) = (self.swaps.log.lock(), self.services.clock.now());
         let newest_first = log.steps.iter().rev().map(|step| &step.probation);
-        newest_first.take_while(|probation| probation.until > now).cloned().collect()
+        newest_first.take_while(|probation| probation.is_running(now)).cloned().collect()
     }
 
     /// How many changes ago a failing policy came in, and how it fails.
-    fn failing_newcomer(&self) -> Option<(usize, String)> {
-        (1..).zip(self.probations()).find_map(|(changes, probation)| {
-            let PolicyStatus { origin, decisions, fallbacks, last_fault, .. } = self
-                .policies_on(&probation)
-                .into_iter()
-                .find(|policy| policy.fallbacks >= FALLBACKS && policy.fallbacks * 2 > policy.decisions)?;
-            let share = format!("left {fallbacks} of {decisions} decisions to the fallback");
-            Some((
-                changes,
-                format!("{origin} kept faulting, and {share}: {}", last_fault.unwrap_or_default()),
-            ))
+    fn failing_change(&self) -> Option<(usize, String)> {
+        let probations = Some(self.probations()).filter(|probations| !probations.is_empty())?;
+        let mut policies = self.policies();
+        (1..).zip(probations).find_map(|(changes, probation)| {
+            // Removed, so that a policy answers only for the latest change that started it.
+            let chains =
+                probation.baseline.iter().filter_map(|(at, then)| Some((policies.remove(at)?, then)));
+            let reason = chains.flat_map(|(now, then)| now.into_iter().zip(then)).find_map(failure)?;
+            Some((changes, reason))
         })
     }
 
-    fn policies_on(&self, probation: &Probation) -> Vec<PolicyStatus> {
-        let slots = self.core().engine.slots().into_iter();
-        let mut policies: Vec<_> =
-            slots.filter(|of| probation.slots.contains(&of.slot)).flat_map(|of| of.policies).collect();
-        if !probation.quotas.is_empty() {
-            let quotas = self.quotas.status().into_iter();
-            policies
-                .extend(quotas.filter(|of| probation.quotas.contains(&of.name)).flat_map(|of| of.policies));
-        }
-        if probation.slots.contains(&Slot::Balance) {
-            policies.extend(self.pool.as_ref().map(|pool| pool.status().policy));
-        }
-        policies
+    fn policies(&self) -> Policies {
+        let slots = self.core().engine.slots().into_iter().map(|of| ((of.slot.as_str(), None), of.policies));
+        let quotas = self.quotas.status().into_iter();
+        let quotas = quotas.map(|of| ((Slot::Quota.as_str(), Some(of.name)), of.policies));
+        let pool = self.pool.iter().map(|pool| ((Slot::Balance.as_str(), None), vec![pool.status().policy]));
+        slots.chain(quotas).chain(pool).collect()
     }
 
-    fn dismiss_newcomer(&self) {
+    fn roll_back_failing_change(&self) {
         let _one_at_a_time = self.swaps.one_at_a_time.lock();
         // Another change may have come meanwhile.
-        let Some((changes, reason)) = self.failing_newcomer() else { return };
-        let step = self.swaps.log.lock().steps.iter().nth_back(changes - 1).cloned();
-        let source = step.expect("each probation belongs to a step").source;
+        let Some((changes, reason)) = self.failing_change() else { return };
+        let (source, undoes_file) = {
+            let log = self.swaps.log.lock();
+            let undone = log.steps.range(log.steps.len() - changes..);
+            (log.steps[log.steps.len() - changes].source.clone(), undone.into_iter().any(|step| step.is_file))
+        };
         let name = Printable(&self.name);
         tracing::error!(controller = %name, "rolling back {}: {}", Printable(&source), Printable(&reason));
         let rolled_back = self.roll_back(ChangeKind::AutomaticRollback, changes);
 
+        let rejection = Rejection { at: SystemTime::now(), source, reason };
+        let config = self.config();
         let mut log = self.swaps.log.lock();
         match rolled_back {
-            Ok(_) => log.automatic_rollbacks += 1,
+            Ok(source) => {
+                log.automatic_rollbacks += 1;
+                if undoes_file {
+                    log.reject_file(&config, source, &rejection);
+                }
+            }
             Err(error) => {
                 tracing::error!(controller = %name, "cannot roll back: {}", Printable(&error.to_string()));
                 log.steps.iter_mut().for_each(|step| step.probation.until = Instant::MIN);
             }
         }
-        log.last_rejection = Some(Rejection { at: SystemTime::now(), source, reason });
+        log.last_rejection = Some(rejection);
+        drop(log);
+        self.save_soon();
     }
+}
+
+/// How a policy has failed between `then` and `now`, if it has.
+fn failure((now, then): (PolicyStatus, &PolicyStatus)) -> Option<String> {
+    let (decisions, fallbacks) =
+        (now.decisions.saturating_sub(then.decisions), now.fallbacks.saturating_sub(then.fallbacks));
+    (fallbacks >= FALLBACKS && fallbacks * 2 > decisions).then(|| {
+        let (origin, fault) = (now.origin, now.last_fault.unwrap_or_default());
+        format!(
+            "{origin} kept faulting, and left {fallbacks} of {decisions} decisions to the fallback: {fault}"
+        )
+    })
 }

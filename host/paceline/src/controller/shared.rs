@@ -11,7 +11,10 @@ use tokio::sync::Notify;
 use super::crew::Crew;
 use super::desk::Desk;
 use super::inbox::Inbox;
+use super::journal::Journal;
 use super::lock::Lock;
+use super::program::Program;
+use super::sources::Sources;
 use super::swaps::Swaps;
 use crate::balance::Pool;
 use crate::engine::Engine;
@@ -38,7 +41,11 @@ pub struct Shared {
     /// For those who wait until the controller has settled, or until a cancelled run has ended.
     pub progress: Notify,
     /// Indexed by [`Sleeper`].
-    pub activity: [Notify; 2],
+    pub activity: [Notify; SLEEPERS],
+    pub sources: Sources,
+    pub program: Program,
+    /// The quotas that its runs are known to take, so that no change may drop them.
+    pub needed_quotas: Vec<String>,
 }
 
 /// What a run may use.
@@ -46,6 +53,7 @@ pub struct Services {
     pub clock: Clock,
     pub account: Account,
     pub recorder: Option<Recorder>,
+    pub journal: Option<Arc<Journal>>,
 }
 
 pub struct Core {
@@ -60,7 +68,9 @@ pub struct Core {
     pub driver_wakes: Instant,
     pub awaits_settling: bool,
     /// Whether each [`Sleeper`] has been told of activity since it last looked.
-    pub told: [bool; 2],
+    pub told: [bool; SLEEPERS],
+    /// As the monitor last counted them.
+    pub starved_keys: usize,
 }
 
 /// A task that has nothing to do while the controller is idle.
@@ -68,11 +78,19 @@ pub struct Core {
 pub enum Sleeper {
     Saver,
     Probation,
+    Monitor,
 }
+
+const SLEEPERS: usize = 3;
 
 impl Core {
     pub fn may_start(&self) -> bool {
         self.phase == Phase::Running && self.synced
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.crew.has_room(self.engine.config())
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -135,10 +153,10 @@ impl Shared {
 
     pub fn follow_up(&self, core: &mut Core, now: Instant) {
         self.wake_for_work(core, now);
-        if core.told != [true; 2] {
+        if core.told != [true; SLEEPERS] {
             let untold = self.activity.iter().zip(core.told).filter(|(_, told)| !told);
             untold.for_each(|(sleeper, _)| sleeper.notify_one());
-            core.told = [true; 2];
+            core.told = [true; SLEEPERS];
         }
     }
 
@@ -164,7 +182,7 @@ impl Shared {
             core.awaits_settling = false;
             self.progress.notify_waiters();
         }
-        let has_work = core.may_start() && core.engine.has_candidate();
+        let has_work = core.may_start() && core.engine.has_candidate() && core.has_room();
         let look_again = if has_work { core.crew.rouse(now) } else { Instant::MAX };
         // A pacer fires the timers and empties the inbox on its way. The driver would only take its lock.
         let is_paced = look_again != Instant::MAX;
@@ -179,7 +197,7 @@ impl Shared {
     pub fn drive(&self) -> (Instant, Vec<Arc<Desk>>) {
         let (mut core, now) = self.lock();
         core.engine.handle_timeout(now);
-        let workers = if core.is_stopping() { 0 } else { core.engine.config().workers };
+        let workers = if core.is_stopping() { 0 } else { core.crew.limit(core.engine.config()) };
         let new_desks = core.crew.resize(workers, &self.services);
         let deadline =
             Some(self.next_deadline(&mut core, now)).filter(|&at| at > now).unwrap_or(Instant::MIN);
@@ -213,6 +231,11 @@ impl Shared {
         self.activity[sleeper as usize].notified().await;
         tokio::time::sleep(delay).await;
         self.core().told[sleeper as usize] = false;
+    }
+
+    /// Has the state file saved although the engine has not changed.
+    pub fn save_soon(&self) {
+        self.activity[Sleeper::Saver as usize].notify_one();
     }
 
     pub fn set_phase(&self, phase: Phase) {

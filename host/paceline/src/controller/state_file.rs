@@ -1,6 +1,7 @@
 //! Saved state in a file, which is replaced whole or not at all.
 
-use std::io::{self, Read, Write};
+use std::collections::HashMap;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -8,34 +9,74 @@ use std::{fs, mem};
 
 use parking_lot::Mutex;
 
+use super::files::{FileLock, replace};
+use super::journal::{Journal, Record};
 use super::off_thread;
 use super::shared::{Shared, Sleeper};
 use crate::engine::{Saving, State, StateError};
 
 /// Saving takes no more than this part of the time, however many keys there are.
 const SHARE_OF_TIME: u32 = 20;
+/// The least time before a failed save is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct StateFile {
     path: PathBuf,
     /// The least time between two saves.
     gap: Duration,
-    /// Keeps a periodic save that is still under way from landing after the last one.
-    writing: Arc<Mutex<()>>,
+    /// Locked for each save, so that a periodic one that is still under way cannot land after the last.
+    files: Arc<Mutex<Files>>,
+    journal: Arc<Journal>,
+}
+
+/// This controller's hold on the state file and its journal, which ends when the last save under way has.
+struct Files {
+    journal: Arc<Journal>,
+    _lock: FileLock,
+    /// The last save has been made.
+    is_final: bool,
+}
+
+impl Drop for Files {
+    fn drop(&mut self) {
+        self.journal.close();
+    }
 }
 
 impl StateFile {
-    /// Refuses a path at which a save would destroy something else.
-    pub fn open(path: PathBuf, gap: Duration) -> Result<Self, StateError> {
-        match is_occupied(&path) {
-            Ok(false) => Ok(Self { path, gap, writing: Arc::default() }),
-            Ok(true) => Err(StateError::Occupied { path }),
-            Err(source) => Err(StateError::Io { path, source }),
+    /// Refuses a path at which a save would destroy something else. Also gives what its journal holds.
+    pub fn open(path: PathBuf, gap: Duration) -> Result<(Self, Vec<Record>), StateError> {
+        let io_error = |source| StateError::Io { path: path.clone(), source };
+        if is_occupied(&path).map_err(io_error)? {
+            return Err(StateError::Occupied { path });
         }
+        let Some(lock) = FileLock::acquire(&path).map_err(io_error)? else {
+            return Err(StateError::InUse { path });
+        };
+        let (journal, records) = Journal::open(&path).map_err(io_error)?;
+        let journal = Arc::new(journal);
+        let files = Arc::new(Mutex::new(Files { journal: journal.clone(), _lock: lock, is_final: false }));
+        Ok((Self { path, gap, files, journal }, records))
     }
 
-    /// None is a cold start. State that cannot be used is kept under another name.
-    pub fn load(&self) -> Result<Option<State>, StateError> {
+    /// The saved state, brought up to date with the records of its journal. None is a cold start.
+    pub fn load(&self, journaled: &[Record]) -> Result<Option<State>, StateError> {
+        let Some(mut state) = self.read()? else { return Ok(None) };
+        let mut runs: HashMap<_, (bool, bool)> = HashMap::new();
+        for record in journaled {
+            match record {
+                Record::RunStarted(key) => runs.entry(key.clone()).or_default().1 = true,
+                Record::RunEnded(key) => drop(runs.insert(key.clone(), (true, false))),
+                Record::Granted(..) => {}
+            }
+        }
+        state.note_runs(runs);
+        Ok(Some(state))
+    }
+
+    /// State that cannot be used is kept under another name.
+    fn read(&self) -> Result<Option<State>, StateError> {
         let bytes = match fs::read(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             read => read.map_err(|source| self.error(source))?,
@@ -57,16 +98,36 @@ impl StateFile {
     }
 
     pub fn save(&self, shared: &Shared) -> Result<(), StateError> {
-        let _writing = self.writing.lock();
-        let bytes = shared.save(Saving::default()).to_bytes();
-        replace(&self.path, &bytes).map_err(|source| self.error(source))
+        let files = self.files.lock();
+        if files.is_final { Ok(()) } else { self.write(shared) }
     }
 
-    /// Saves after each change, but no more often than `gap`. It never returns.
+    /// The save at shutdown, which also marks that shutdown as clean.
+    pub fn save_last(&self, shared: &Shared) -> Result<(), StateError> {
+        let mut files = self.files.lock();
+        files.is_final = true;
+        self.write(shared)?;
+        self.journal.remove_if_empty().map_err(|source| self.error(source))
+    }
+
+    fn write(&self, shared: &Shared) -> Result<(), StateError> {
+        let save = || replace(&self.path, &shared.save(Saving::default()).to_bytes(), true).map(drop);
+        self.journal.checkpoint(save).map_err(|source| self.error(source))
+    }
+
+    pub fn journal(&self) -> Arc<Journal> {
+        self.journal.clone()
+    }
+
+    /// Saves after each change, but no more often than `gap`, and tries a failed save again. It never returns.
     pub async fn keep_up(&self, shared: &Arc<Shared>) {
         let (mut gap, mut is_failing) = (self.gap, false);
         loop {
-            shared.activity(Sleeper::Saver, gap).await;
+            if is_failing {
+                tokio::time::sleep(gap.max(RETRY_DELAY)).await;
+            } else {
+                shared.activity(Sleeper::Saver, gap).await;
+            }
             let (file, shared, began) = (self.clone(), shared.clone(), Instant::now());
             let saved = off_thread(move || file.save(&shared)).await;
             gap = self.gap.max(began.elapsed() * SHARE_OF_TIME);
@@ -96,17 +157,4 @@ fn is_occupied(path: &Path) -> io::Result<bool> {
     let mut start = Vec::new();
     fs::File::open(path)?.take(State::TELLING_BYTES as u64).read_to_end(&mut start)?;
     Ok(matches!(State::from_bytes(&start), Err(StateError::Foreign)))
-}
-
-/// The draft has a fixed name, so that crashes leave one behind at most.
-fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    let mut options = fs::OpenOptions::new();
-    // Error texts may hold secrets.
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    let mut file = options.write(true).create(true).truncate(true).open(&draft)?;
-    file.write_all(bytes)?;
-    file.sync_all()?;
-    fs::rename(draft, path)
 }

@@ -11,7 +11,7 @@ use super::probation::Probation;
 use super::shared::Shared;
 use super::{Handle, off_thread};
 use crate::config::{Config, ConfigError};
-use crate::engine::{DryRunner, Prepared};
+use crate::engine::{DryRunner, LastGood, Prepared};
 use crate::model::Printable;
 use crate::policy::{Policy, PolicyError, Slot};
 use crate::status::{Change, ChangeKind, DryRun, Rejection};
@@ -52,22 +52,36 @@ pub struct Log {
     pub swaps: u64,
     pub rejections: u64,
     pub automatic_rollbacks: u64,
+    /// What the watched file last said, and so what a restart would load.
+    pub file_config: Option<Arc<Config>>,
+    /// Set from an automatic rollback of that file until it changes.
+    pub rejected_file: Option<Arc<LastGood>>,
 }
 
 /// One change: what it replaced, and what it brought in.
 #[derive(Clone)]
 pub struct Step {
-    config_before: Arc<Config>,
+    pub config_before: Arc<Config>,
     pub source_before: String,
     pub source: String,
+    /// Whether it came from the watched file.
+    pub is_file: bool,
     pub probation: Probation,
 }
 
 impl Swaps {
-    pub fn new(source: String) -> Self {
+    pub fn new(source: String, file_config: Option<Arc<Config>>) -> Self {
         let last_change = Change { at: SystemTime::now(), kind: ChangeKind::Start, source };
-        let (steps, last_rejection, swaps, rejections, automatic_rollbacks) = Default::default();
-        let log = Log { last_change, steps, last_rejection, swaps, rejections, automatic_rollbacks };
+        let log = Log {
+            last_change,
+            steps: VecDeque::new(),
+            last_rejection: None,
+            swaps: 0,
+            rejections: 0,
+            automatic_rollbacks: 0,
+            file_config,
+            rejected_file: None,
+        };
         Self { one_at_a_time: Mutex::new(()), log: Mutex::new(log) }
     }
 }
@@ -143,19 +157,30 @@ impl Shared {
         edit(&mut new);
         // Saving a file again must not use up a step of `rollback`.
         if new == *old {
-            self.swaps.log.lock().last_change = Change { at: SystemTime::now(), kind, source: source.into() };
+            let mut log = self.swaps.log.lock();
+            log.last_change = Change { at: SystemTime::now(), kind, source: source.into() };
+            log.note_file(kind, old);
+            self.save_soon();
             tracing::info!(controller = %Printable(&self.name), "{} changes nothing", Printable(source));
             return Ok(());
         }
-        let slots = self.install(&old, &new).inspect_err(|error| self.reject(source, error))?;
+        self.install(&old, &new).inspect_err(|error| self.reject(source, error))?;
+        let probation = self.begin_probation(&old, &new);
 
         let mut log = self.swaps.log.lock();
         if log.steps.len() == MOST_UNDONE {
             log.steps.pop_front();
         }
-        let probation = Probation::new(self.services.clock.now(), &old, &new, slots);
         let source_before = log.last_change.source.clone();
-        log.steps.push_back(Step { config_before: old, source_before, source: source.into(), probation });
+        let is_file = kind == ChangeKind::File;
+        log.steps.push_back(Step {
+            config_before: old,
+            source_before,
+            source: source.into(),
+            is_file,
+            probation,
+        });
+        log.note_file(kind, Arc::new(new));
         log.record(kind, source);
         tracing::info!(controller = %Printable(&self.name), "applied {}", Printable(source));
         Ok(())
@@ -166,6 +191,7 @@ impl Shared {
         let step = self.swaps.log.lock().steps.iter().nth_back(changes - 1).cloned();
         let Step { config_before, source_before: source, .. } = step.ok_or(SwapError::NothingToRollBack)?;
         self.install(&self.config(), &config_before)?;
+        self.restart_probations();
 
         let mut log = self.swaps.log.lock();
         let kept = log.steps.len() - changes;
@@ -185,11 +211,10 @@ impl Shared {
         log.rejections += 1;
     }
 
-    /// Gives the slots that changed. All that can fail comes before the first thing that takes effect.
-    fn install(&self, old: &Config, new: &Config) -> Result<Vec<Slot>, SwapError> {
-        new.validate()?;
+    /// All that can fail comes before the first thing that takes effect.
+    fn install(&self, old: &Config, new: &Config) -> Result<(), SwapError> {
+        self.validate(new)?;
         let prepared = Prepared::new(new, &self.host, Some(old), &[])?;
-        let slots = self.changed_slots(&prepared, old, new);
         self.install_services(new)?;
         let replaced = self.update(|core, now| {
             self.services.recorder.iter().for_each(|recorder| recorder.swap(now, new));
@@ -197,7 +222,13 @@ impl Shared {
         });
         drop(replaced);
         self.wake_driver.notify_one();
-        Ok(slots)
+        Ok(())
+    }
+
+    /// Also refuses a config without a quota that runs take, since each of those runs would fail.
+    fn validate(&self, new: &Config) -> Result<(), ConfigError> {
+        new.validate()?;
+        self.needed_quotas.iter().try_for_each(|name| new.check_defines_quota(name))
     }
 
     /// The quotas and the pool.
@@ -212,7 +243,7 @@ impl Shared {
     }
 
     fn dry_run(&self, new: &Config) -> Result<DryRun, SwapError> {
-        new.validate()?;
+        self.validate(new)?;
         let (old, host) = (self.config(), new.host(&self.host));
         let retimed: &[Slot] =
             if new.max_delay == old.max_delay { &[] } else { &[Slot::Limit, Slot::Backoff] };
@@ -236,6 +267,13 @@ impl Shared {
 }
 
 impl Log {
+    /// Notes what the watched file says now, if the change came from it.
+    fn note_file(&mut self, kind: ChangeKind, config: Arc<Config>) {
+        if kind == ChangeKind::File {
+            (self.file_config, self.rejected_file) = (Some(config), None);
+        }
+    }
+
     fn record(&mut self, kind: ChangeKind, source: &str) {
         self.last_change = Change { at: SystemTime::now(), kind, source: source.into() };
         self.swaps += 1;

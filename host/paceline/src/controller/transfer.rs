@@ -81,6 +81,8 @@ impl Shared {
         self.in_steps(|engine, now| saving.step(now, engine));
         let mut state = saving.finish(self.services.clock.now(), SystemTime::now());
         *state.quotas() = self.services.account.save();
+        let last_good = self.swaps.log.lock().last_good(self.services.clock.now());
+        state.complete(self.program.id(), last_good);
         state
     }
 
@@ -92,9 +94,9 @@ impl Shared {
     /// For state whose timeline this controller's clock continues.
     pub fn restore_in_place(&self, mut state: State) {
         self.services.account.restore(state.quotas());
-        let mut restoring = Restoring::new(state);
+        let mut restoring = Restoring::new(state, self.program.id());
         self.in_steps(|engine, now| {
-            restoring.step(now, engine, |engine, started| engine.handle_abort(now, started))
+            restoring.step(now, engine, |engine, started| engine.handle_interruption(now, started))
         });
     }
 }

@@ -8,13 +8,15 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use smol_str::SmolStr;
 use tracing::Instrument;
 
 use super::crew::Assignment;
 use super::desk::Desk;
 use super::ending::{self, End, ErrorTexts, Finished};
+use super::journal::Record;
 use super::shared::Shared;
-use super::{Done, Failure, Run};
+use super::{Done, Failure, Run, timeout};
 use crate::model::{Instant, Outcome};
 use crate::queue::{Ending, Started};
 
@@ -106,13 +108,19 @@ impl Worker {
         });
 
         let is_wanted = core.crew.is_wanted(number) && !core.is_stopping();
-        if is_wanted && core.may_start() && core.crew.pacer_keeps_up(now).is_none() {
+        if is_wanted && core.may_start() && core.has_room() && core.crew.pacer_keeps_up(now).is_none() {
             core.engine.fire_timers(now);
             self.started = core.engine.poll_start(now);
         }
         let next = match &self.started {
             Some(started) => {
-                let run = Assignment { key: started.key.clone(), serial: self.serial + 1, started: now };
+                let run = Assignment {
+                    key: started.key.clone(),
+                    serial: self.serial + 1,
+                    started: now,
+                    is_slow: false,
+                    is_stuck: false,
+                };
                 core.crew.assign(number, run);
                 Next::Run(core.engine.config().timeout)
             }
@@ -125,7 +133,7 @@ impl Worker {
         shared.follow_up(&mut core, now);
         let woke_a_worker = core.crew.coming().is_some_and(|worker| Some(worker) != coming);
         let woke_a_task = woke_a_worker || core.driver_wakes < driver_wakes;
-        let is_busy = !core.crew.has_free_worker();
+        let is_busy = !(core.crew.has_free_worker() && core.has_room());
         drop(core);
 
         if woke_a_task && self.started.is_some() {
@@ -156,6 +164,7 @@ impl Worker {
         let started = self.started.as_ref().expect("the turn started a run");
         let span = ending::span(&self.shared.name, started);
         let run = Run::new(started, desk.clone(), serial);
+        self.journal(Record::RunStarted);
 
         let end = {
             let reconciling = AssertUnwindSafe(async { reconcile(run).await }).catch_unwind();
@@ -166,12 +175,12 @@ impl Worker {
                 Poll::Pending => {
                     self.shared.update(|core, _| core.crew.step_aside(desk.number));
                     self.slice.restart().await;
-                    let deadline = timeout.map_or(Instant::MAX, |timeout| started.at + timeout);
+                    let expiry = timeout::expiry(&self.shared.services.clock, started.at, timeout);
                     tokio::select! {
                         biased;
                         () = desk.cancelled(serial) => End::Cancelled,
                         end = reconciling => end,
-                        () = self.shared.sleep_until(deadline) => End::TimedOut(deadline - started.at),
+                        timeout = expiry => End::TimedOut(timeout),
                     }
                 }
             }
@@ -185,6 +194,7 @@ impl Worker {
         let was_refused = || self.shared.services.account.refused(&started.key);
         let ending = end.into_ending(was_refused, &mut self.texts);
         self.settle_quotas(ending.as_ref());
+        self.journal(Record::RunEnded);
         let must_yield = self.slice.is_spent_by(started);
         let held_up_since =
             (must_yield || self.shared.is_contended()).then(|| self.shared.services.clock.now());
@@ -194,6 +204,15 @@ impl Worker {
             let _ = tokio::time::timeout(Slice::LENGTH, tokio::task::yield_now()).await;
         }
         Finished { ending, panicked, timed_out, span, held_up_since }
+    }
+
+    /// Records the start or the end of the current run, if the journal wants to know.
+    #[inline]
+    fn journal(&self, record: fn(SmolStr) -> Record) {
+        let journal = self.shared.services.journal.as_ref().filter(|journal| journal.records_runs());
+        if let (Some(journal), Some(started)) = (journal, &self.started) {
+            journal.append(&record(started.key.clone()));
+        }
     }
 
     /// Comes before the queue hears of the end, so that it is done before the key can run again.
@@ -212,6 +231,7 @@ impl Drop for Worker {
         if self.started.is_some() {
             self.desk.cancel(self.serial);
             self.settle_quotas(None);
+            self.journal(Record::RunEnded);
         }
         self.shared.update(|core, now| {
             core.crew.leave(self.desk.number, now);

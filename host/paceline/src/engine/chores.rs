@@ -51,6 +51,12 @@ impl Engine {
         Some(self.batch(cursor)?.into_iter().filter(|&id| glob.matches(self.queue.key(id))).count())
     }
 
+    /// How many of the next keys have waited for a worker since `since`. None at the end.
+    pub(crate) fn count_due_since(&self, cursor: &mut Cursor, since: Instant) -> Option<usize> {
+        let batch = self.batch(cursor).filter(|_| self.queue.has_candidate())?;
+        Some(batch.into_iter().filter(|&id| self.queue.waits_for_worker_since(id, since)).count())
+    }
+
     pub(super) fn batch(&self, cursor: &mut Cursor) -> Option<Vec<Id>> {
         Some(self.queue.next_batch(cursor)).filter(|batch| !batch.is_empty())
     }

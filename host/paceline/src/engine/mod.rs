@@ -30,7 +30,7 @@ pub use history::busiest;
 pub use holds::{HoldError, KeyFilter};
 use panel::Panel;
 pub use snapshot::{Restoring, Saving};
-pub use state::{State, StateError};
+pub use state::{LastGood, ProgramId, RolledBack, State, StateError};
 pub use swap::Prepared;
 pub use tallies::{Histogram, Tallies};
 
@@ -151,6 +151,11 @@ impl Engine {
         self.queue.handle_abort(now, started);
     }
 
+    /// Ends a run that saved state has as in flight.
+    pub(crate) fn handle_interruption(&mut self, now: Instant, started: Started) {
+        self.queue.handle_interruption(now, started, &mut self.panel);
+    }
+
     /// A deferred key's quotas have admitted it.
     pub fn resume(&mut self, now: Instant, key: &str) {
         if let Some(id) = self.queue.find(key) {
@@ -161,6 +166,11 @@ impl Engine {
     /// How many keys are in each state.
     pub fn counts(&self) -> KeyCounts {
         self.queue.counts()
+    }
+
+    /// The keys that have given up, with those that have been forgotten since.
+    pub(crate) fn given_up(&self) -> usize {
+        self.queue.given_up()
     }
 
     /// Whether every key has succeeded or given up.

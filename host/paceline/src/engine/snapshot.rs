@@ -3,9 +3,11 @@
 use std::time::SystemTime;
 use std::vec;
 
+use smol_str::SmolStr;
+
 use super::Engine;
 use super::holds::{KeyFilter, Rule};
-use super::state::{Contents, State};
+use super::state::{Contents, ProgramId, State};
 use crate::model::Instant;
 use crate::policy::{MEMO_PARTS, SavedMemos, Slot};
 use crate::queue::{Cursor, Judge, SavedKey, Started};
@@ -71,6 +73,8 @@ impl Saving {
             memos: self.memos,
             holds: self.holds,
             quotas: Vec::new(),
+            program: None,
+            last_good: None,
         };
         let mut state = State { saved_at: now, wall: Instant::from_wall(wall), contents };
         if let Some(taken) = self.handing_over {
@@ -83,16 +87,19 @@ impl Saving {
 /// A restore under way. Keys that the engine holds already stay as they are.
 pub struct Restoring {
     backoff: String,
+    is_new_program: bool,
     holds: Vec<Rule>,
     memos: Vec<(Slot, SavedMemos)>,
     keys: vec::IntoIter<SavedKey>,
 }
 
 impl Restoring {
-    pub fn new(state: State) -> Self {
+    /// `program` is the one that restores.
+    pub fn new(state: State, program: Option<ProgramId>) -> Self {
+        let is_new_program = program.zip(state.contents.program).is_some_and(|(new, old)| new != old);
         let Contents { backoff, mut keys, memos, holds, .. } = state.contents;
         keys.sort_by_cached_key(SavedKey::rank);
-        Self { backoff, holds, memos, keys: keys.into_iter() }
+        Self { backoff, is_new_program, holds, memos, keys: keys.into_iter() }
     }
 
     /// False when there is no more to do. `in_flight` is given each run that the save interrupted.
@@ -118,10 +125,16 @@ impl Restoring {
         }
         let same_backoff = self.backoff == engine.config.backoff.fingerprint();
         for saved in self.keys.by_ref().take(KEYS_PER_STEP) {
-            if engine.panel.holds.owns(saved.key())
-                && let Some(started) = engine.queue.restore(now, saved, same_backoff, &mut engine.panel)
-            {
+            if !engine.panel.holds.owns(saved.key()) {
+                continue;
+            }
+            let to_retry = (self.is_new_program && engine.queue.find(saved.key()).is_none())
+                .then(|| SmolStr::new(saved.key()));
+            if let Some(started) = engine.queue.restore(now, saved, same_backoff, &mut engine.panel) {
                 in_flight(engine, started);
+            }
+            if let Some(id) = to_retry.and_then(|key| engine.queue.find(&key)) {
+                engine.queue.retry_under_new_program(now, id);
             }
         }
         self.keys.len() > 0
@@ -138,7 +151,7 @@ impl Engine {
 
     /// Restores in one go, and gives the runs that were in flight, for the caller to finish.
     pub fn restore_in_flight(&mut self, now: Instant, state: State) -> Vec<Started> {
-        let (mut restoring, mut in_flight) = (Restoring::new(state), Vec::new());
+        let (mut restoring, mut in_flight) = (Restoring::new(state, None), Vec::new());
         while restoring.step(now, self, |_, started| in_flight.push(started)) {}
         in_flight
     }

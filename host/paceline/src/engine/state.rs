@@ -1,20 +1,30 @@
 //! Saved state and its bytes: a magic line, a version, a CRC-32 of the rest, and the rest in postcard.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::holds::Rule;
+use crate::config::SavedConfig;
 use crate::model::Instant;
 use crate::policy::{SavedMemos, Slot};
-use crate::queue::SavedKey;
+use crate::queue::{Format1Key, SavedKey};
 
 const MAGIC: &[u8] = b"paceline state\n";
 /// Postcard names no fields, so any change to a type that `Contents` holds needs a new version, and a reader
 /// for the old one.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
+/// A store with little room takes no more than this of the components that a rollback would need.
+const MAX_SMALL_COMPONENT_BYTES: usize = 512 << 10;
+
+/// A digest of the reconciler.
+pub type ProgramId = [u8; 32];
 
 /// A controller's timers, counts, memos and holds, and each object's version.
 #[derive(Clone)]
@@ -33,6 +43,44 @@ pub struct Contents {
     pub memos: Vec<(Slot, SavedMemos)>,
     pub holds: Vec<Rule>,
     pub quotas: Vec<u8>,
+    /// The reconciler that the keys failed under.
+    pub program: Option<ProgramId>,
+    pub last_good: Option<Arc<LastGood>>,
+}
+
+/// The policies from before the watched file's last change, while that is on probation or has been rolled back.
+#[derive(Serialize, Deserialize)]
+pub struct LastGood {
+    pub config: SavedConfig,
+    /// Where they came from.
+    pub source: String,
+    pub rolled_back: Option<RolledBack>,
+}
+
+/// A policy file that kept faulting.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RolledBack {
+    /// [`SavedConfig::fingerprint`] of the file.
+    pub fingerprint: [u8; 32],
+    pub at: SystemTime,
+    pub source: String,
+    pub reason: String,
+}
+
+#[derive(Deserialize)]
+struct Format1Contents {
+    backoff: String,
+    keys: Vec<Format1Key>,
+    memos: Vec<(Slot, SavedMemos)>,
+    holds: Vec<Rule>,
+    quotas: Vec<u8>,
+}
+
+impl From<Format1Contents> for Contents {
+    fn from(Format1Contents { backoff, keys, memos, holds, quotas }: Format1Contents) -> Self {
+        let keys = keys.into_iter().map(Into::into).collect();
+        Self { backoff, keys, memos, holds, quotas, program: None, last_good: None }
+    }
 }
 
 /// Why state could not be read or written.
@@ -59,6 +107,13 @@ pub enum StateError {
     #[non_exhaustive]
     Occupied {
         /// What was to be the state file.
+        path: PathBuf,
+    },
+    /// Stop the other controller, or give each a file of its own.
+    #[error("cannot keep state in {}: another controller is using it", path.display())]
+    #[non_exhaustive]
+    InUse {
+        /// The state file.
         path: PathBuf,
     },
     /// Check the folder and its permissions.
@@ -90,13 +145,17 @@ impl State {
         let (checksum, body) = rest.split_first_chunk().ok_or(StateError::Damaged)?;
         match u32::from_le_bytes(*version) {
             format if format > VERSION => Err(StateError::Newer { format }),
-            VERSION if crc32fast::hash(body) == u32::from_le_bytes(*checksum) => {
-                let (saved_at, wall, contents) =
-                    postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;
-                Ok(Self { saved_at, wall, contents })
-            }
+            _ if crc32fast::hash(body) != u32::from_le_bytes(*checksum) => Err(StateError::Damaged),
+            1 => Self::decode::<Format1Contents>(body),
+            VERSION => Self::decode::<Contents>(body),
             _ => Err(StateError::Damaged),
         }
+    }
+
+    fn decode<Format: DeserializeOwned + Into<Contents>>(body: &[u8]) -> Result<Self, StateError> {
+        let (saved_at, wall, contents): (_, _, Format) =
+            postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;
+        Ok(Self { saved_at, wall, contents: contents.into() })
     }
 
     /// How many keys it holds.
@@ -123,6 +182,7 @@ impl State {
     #[must_use]
     pub fn without_healthy_keys(mut self) -> Self {
         self.contents.keys.retain(|saved| !saved.is_healthy());
+        self.contents.last_good.take_if(|good| good.config.component_bytes() > MAX_SMALL_COMPONENT_BYTES);
         self
     }
 
@@ -146,6 +206,37 @@ impl State {
 
     pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
         self.contents.keys.iter().map(SavedKey::key)
+    }
+
+    /// Takes in what became of runs after the save: for each key, whether one had ended, and whether one was
+    /// going on when the process died.
+    pub(crate) fn note_runs(&mut self, mut runs: HashMap<SmolStr, (bool, bool)>) {
+        let keys = &mut self.contents.keys;
+        let note = |saved: &mut SavedKey, (has_ended, is_running)| {
+            if has_ended {
+                saved.note_run_ended();
+            }
+            if is_running {
+                saved.note_run_started(self.saved_at);
+            }
+        };
+        for saved in keys.iter_mut() {
+            if let Some(run) = runs.remove(saved.key()) {
+                note(saved, run);
+            }
+        }
+        for (key, run) in runs.into_iter().filter(|(_, (_, is_running))| *is_running) {
+            note(keys.push_mut(SavedKey::new(key)), run);
+        }
+    }
+
+    /// Adds what only the live controller knows.
+    pub(crate) fn complete(&mut self, program: Option<ProgramId>, last_good: Option<Arc<LastGood>>) {
+        (self.contents.program, self.contents.last_good) = (program, last_good);
+    }
+
+    pub(crate) fn last_good(&self) -> Option<Arc<LastGood>> {
+        self.contents.last_good.clone()
     }
 
     pub(crate) fn quotas(&mut self) -> &mut Vec<u8> {

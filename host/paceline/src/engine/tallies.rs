@@ -70,6 +70,8 @@ pub struct Tallies {
     pub panics: u64,
     /// Failures that were timeouts.
     pub timeouts: u64,
+    /// Runs that went on for five minutes.
+    pub stuck_runs: u64,
     /// From due to start.
     pub waits: Histogram,
     /// From start to end, in the work queue's buckets.
@@ -87,6 +89,7 @@ impl Default for Tallies {
             requeues: 0,
             panics: 0,
             timeouts: 0,
+            stuck_runs: 0,
             waits: Histogram::new(&WORKQUEUE_BOUNDS),
             work: Histogram::new(&WORKQUEUE_BOUNDS),
             reconciles: Histogram::new(&RECONCILE_BOUNDS),

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -58,6 +59,34 @@ pub struct Event {
     pub(crate) self_caused: bool,
     pub(crate) labels: Option<Labels>,
     pub(crate) version: Option<SmolStr>,
+    pub(crate) digests: Digests,
+}
+
+/// Checksums of the versions of an object's metadata and of its related objects. Part of the state format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Digests {
+    metadata: Option<NonZeroU32>,
+    related: Option<NonZeroU32>,
+}
+
+impl Digests {
+    /// These, with those of `older` where there is none.
+    pub(crate) fn or(self, older: Self) -> Self {
+        Self { metadata: self.metadata.or(older.metadata), related: self.related.or(older.related) }
+    }
+
+    /// The cause of the change since `older`, going by the digests that both have.
+    pub(crate) fn change_since(self, older: Self) -> Option<Cause> {
+        let differs = |new: Option<_>, old: Option<_>| new.zip(old).is_some_and(|(new, old)| new != old);
+        if differs(self.metadata, older.metadata) {
+            return Some(Cause::Metadata);
+        }
+        differs(self.related, older.related).then_some(Cause::Related)
+    }
+}
+
+fn digest(version: &[u8]) -> Option<NonZeroU32> {
+    NonZeroU32::new(crc32fast::hash(version).max(1))
 }
 
 impl Event {
@@ -68,7 +97,8 @@ impl Event {
 
     /// An event that somebody else caused.
     pub fn new(key: impl AsRef<str>, cause: Cause) -> Self {
-        Self { key: SmolStr::new(key), cause, self_caused: false, labels: None, version: None }
+        let digests = Digests::default();
+        Self { key: SmolStr::new(key), cause, self_caused: false, labels: None, version: None, digests }
     }
 
     /// Marks an event that the source knows this controller's own write caused.
@@ -90,6 +120,22 @@ impl Event {
     #[must_use]
     pub fn version(mut self, version: impl AsRef<str>) -> Self {
         self.version = Some(SmolStr::new(version));
+        self
+    }
+
+    /// Anything that changes when the object's labels, annotations, mode or the like do. After a restart, a listed
+    /// object for which this differs from the saved one, and the version does not, arrives as [`Cause::Metadata`].
+    #[must_use]
+    pub fn metadata_version(mut self, version: impl AsRef<[u8]>) -> Self {
+        self.digests.metadata = digest(version.as_ref());
+        self
+    }
+
+    /// Anything that changes when an object that this one owns or depends on does. After a restart, a listed
+    /// object for which only this differs from the saved one arrives as [`Cause::Related`].
+    #[must_use]
+    pub fn related_version(mut self, version: impl AsRef<[u8]>) -> Self {
+        self.digests.related = digest(version.as_ref());
         self
     }
 

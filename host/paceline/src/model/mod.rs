@@ -7,7 +7,7 @@ mod question;
 mod text;
 mod time;
 
-pub use event::{Cause, Event, EventError};
+pub use event::{Cause, Digests, Event, EventError};
 pub use labels::Labels;
 pub use outcome::Outcome;
 pub use question::{

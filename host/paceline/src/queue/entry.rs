@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::list::{Linked, Links};
-use crate::model::{About, Cause, Instant, Labels, Outcome, Priority, Urgency};
+use super::repeats::Repeats;
+use crate::model::{About, Cause, Digests, Event, Instant, Labels, Outcome, Priority, Urgency};
 use crate::table::{Id, Named};
 
 pub struct Entry {
@@ -22,9 +23,7 @@ pub struct Entry {
     pub unlisted: bool,
 
     pub plan: Option<Pending>,
-    /// One bit for each kind of event that would add nothing to `plan`, if `dedup_epoch` is current.
-    pub absorbs: u16,
-    pub dedup_epoch: u16,
+    pub repeats: Repeats,
 
     /// It stays through a run, which may be early or end as deferred.
     pub timer: Option<Instant>,
@@ -100,6 +99,22 @@ pub struct Extras {
     pub floor: Option<Instant>,
     /// Where the hints since the last counted failure point, for a replay.
     pub hinted: Option<Instant>,
+    pub digests: Digests,
+    /// `version` comes from state of format 1, and a source may have added to its versions since.
+    pub has_format_1_version: bool,
+    /// How many of its latest runs in a row the process died in.
+    pub interruptions: u8,
+}
+
+impl Extras {
+    /// The cause of what has changed between the versions that it holds and those of `event`.
+    pub fn change_in(&self, event: &Event) -> Option<Cause> {
+        let is_edit = event.version.as_ref().zip(self.version.as_ref()).is_some_and(|(new, old)| {
+            let was_added_to = || new.strip_prefix(old.as_str()).is_some_and(|rest| rest.starts_with('\0'));
+            new != old && !(self.has_format_1_version && was_added_to())
+        });
+        if is_edit { Some(Cause::Changed) } else { event.digests.change_since(self.digests) }
+    }
 }
 
 impl Pending {
@@ -135,8 +150,7 @@ impl Entry {
             live: false,
             unlisted: false,
             plan: None,
-            absorbs: 0,
-            dedup_epoch: 0,
+            repeats: Repeats::default(),
             timer: None,
             timer_priority: Priority::Normal,
             released: false,
@@ -242,7 +256,7 @@ impl Entry {
     pub fn release(&mut self, now: Instant) {
         self.counts = Counts::default();
         self.last_delay_nanos = 0;
-        self.absorbs = 0;
+        self.repeats.clear();
         self.edit_extras(|extras| (extras.floor, extras.hinted) = (None, None));
         (self.timer, self.timer_priority, self.released) = (Some(now), Priority::Normal, true);
     }

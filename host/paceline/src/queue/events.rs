@@ -3,7 +3,7 @@
 use super::Queue;
 use super::entry::{Entry, Pending, Place};
 use super::judge::Judge;
-use crate::model::{Arrival, Cause, Event, EventError, Instant, Plan, Urgency};
+use crate::model::{Arrival, Cause, Digests, Event, EventError, Instant, Plan, Urgency};
 use crate::table::Id;
 
 impl Queue {
@@ -68,21 +68,21 @@ impl Queue {
     }
 
     fn is_repeat(&self, entry: &Entry, event: &Event) -> bool {
-        entry.absorbs & kind_bit(event.cause, event.self_caused) != 0
-            && entry.dedup_epoch == self.dedup_epoch
+        entry.repeats.contains(self.dedup_epoch, event.cause, event.self_caused)
             && event.labels.as_ref().is_none_or(|labels| labels == entry.labels())
             && (event.version.is_none() || event.version.as_ref() == version_of(entry))
+            && event.digests.or(digests_of(entry)) == digests_of(entry)
     }
 
     /// Records what is true whatever `dedup` says. Gives the cause to plan with, and whether the object's
     /// labels or liveness changed.
     fn take_note(&mut self, id: Id, event: Event) -> (Cause, bool) {
         let entry = &mut self.keys[id];
-        let edited = event.version.as_ref().zip(version_of(entry)).is_some_and(|(new, old)| new != old);
-        let cause = if event.cause == Cause::Listed && edited { Cause::Changed } else { event.cause };
+        let saved = entry.extras.as_ref().filter(|_| event.cause == Cause::Listed);
+        let cause = saved.and_then(|saved| saved.change_in(&event)).unwrap_or(event.cause);
 
         let was_live = entry.live;
-        if cause != Cause::Related {
+        if event.cause != Cause::Related {
             (entry.live, entry.unlisted) = (cause != Cause::Deleted, false);
             if let Place::Running(flight) = entry.place {
                 let flight = self.flights[flight as usize].as_mut().expect("a running key has a flight");
@@ -93,12 +93,15 @@ impl Queue {
         let labels = event.labels.filter(|labels| labels != entry.labels());
         let looks_different = labels.is_some() || entry.live != was_live;
         if looks_different {
-            entry.absorbs = 0;
+            entry.repeats.clear();
         }
-        if labels.is_some() || event.version.is_some() || cause == Cause::Deleted {
+        let has_version = event.version.is_some() || event.digests != Digests::default();
+        if labels.is_some() || has_version || cause == Cause::Deleted {
             entry.edit_extras(|extras| {
                 extras.labels = labels.unwrap_or_else(|| extras.labels.clone());
+                extras.has_format_1_version &= event.version.is_none();
                 extras.version = event.version.or(extras.version.take());
+                extras.digests = event.digests.or(extras.digests);
                 extras.floor.take_if(|_| cause == Cause::Deleted);
             });
         }
@@ -120,18 +123,18 @@ impl Queue {
         let moved = entry.plan.is_some_and(|older| {
             older.cause != merged.cause || older.due.max(arrival.now) != merged.due.max(arrival.now)
         });
-        if moved || entry.dedup_epoch != self.dedup_epoch {
-            (entry.absorbs, entry.dedup_epoch) = (0, self.dedup_epoch);
+        if moved {
+            entry.repeats.clear();
         }
         if plan.absorbs_repeats {
-            entry.absorbs |= kind_bit(arrival.cause, arrival.self_caused);
+            entry.repeats.insert(self.dedup_epoch, arrival.cause, arrival.self_caused);
         }
         entry.plan = Some(merged);
     }
 }
 
-fn kind_bit(cause: Cause, self_caused: bool) -> u16 {
-    1 << (cause as u16 * 2 + u16::from(self_caused))
+fn digests_of(entry: &Entry) -> Digests {
+    entry.extras.as_ref().map(|extras| extras.digests).unwrap_or_default()
 }
 
 fn version_of(entry: &Entry) -> Option<&smol_str::SmolStr> {

@@ -41,6 +41,9 @@ impl Queue {
     ) -> Option<Instant> {
         let id = started.id;
         let flight = self.land(id);
+        if self.keys[id].extras.as_ref().is_some_and(|extras| extras.interruptions > 0) {
+            self.keys[id].edit_extras(|extras| extras.interruptions = 0);
+        }
         let timer = if ending.outcome == Outcome::Deferred {
             let has_fresh_event = self.keys[id].plan.is_some_and(|plan| plan.urgency == Urgency::Fresh);
             undo_start(&mut self.keys[id], &flight);
@@ -81,7 +84,7 @@ impl Queue {
     fn land(&mut self, id: Id) -> Flight {
         let entry = &mut self.keys[id];
         let Place::Running(index) = entry.place else { unreachable!("a `Started` is handed back once") };
-        entry.absorbs = 0;
+        entry.repeats.clear();
         let group = entry.group;
         self.move_to(id, Place::Resting);
         self.free_flights.push(index);

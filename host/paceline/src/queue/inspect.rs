@@ -67,6 +67,19 @@ impl Queue {
         }
     }
 
+    /// The keys that have given up, with those that have been forgotten since.
+    pub fn given_up(&self) -> usize {
+        self.standings[Standing::GaveUp as usize] + self.forgotten_failures
+    }
+
+    /// Whether the key has been due since `since`, and only a worker is missing.
+    pub fn waits_for_worker_since(&self, id: Id, since: Instant) -> bool {
+        let entry = &self.keys[id];
+        matches!(entry.place, Place::InLine(_))
+            && self.waiting(entry) == Waiting::Worker
+            && entry.due(self.max_delay).is_some_and(|due| due <= since)
+    }
+
     pub fn is_live(&self, id: Id) -> bool {
         self.keys[id].live
     }

@@ -14,6 +14,8 @@ mod inspect;
 mod judge;
 mod line;
 mod list;
+mod recovery;
+mod repeats;
 mod revise;
 mod saved;
 mod schedule;
@@ -37,7 +39,7 @@ pub use inspect::{KeyCounts, Waiting};
 pub use judge::Judge;
 use line::Line;
 use list::List;
-pub use saved::SavedKey;
+pub use saved::{Format1Key, SavedKey};
 use start::Flight;
 pub use start::{Started, Why};
 use timers::Timers;
@@ -76,8 +78,10 @@ pub struct Queue {
     /// How many keys have each [`entry::Standing`].
     standings: [usize; 4],
     deferred: usize,
+    /// How many keys had given up when they were forgotten.
+    forgotten_failures: usize,
     /// Each counts its slot's swaps, so that a key can tell which policy it last heard from.
-    dedup_epoch: u16,
+    dedup_epoch: u8,
     backoff_epoch: u16,
     /// Keys often fail with the same text, and then share it.
     last_error: Option<arcstr::ArcStr>,
@@ -103,6 +107,7 @@ impl Queue {
             more_to_ask: false,
             standings: [0; 4],
             deferred: 0,
+            forgotten_failures: 0,
             dedup_epoch: 0,
             backoff_epoch: 0,
             last_error: None,

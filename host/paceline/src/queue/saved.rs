@@ -7,12 +7,12 @@ use smol_str::SmolStr;
 use super::Queue;
 use super::entry::{Counts, Extras, Pending, Place};
 use super::judge::Judge;
-use super::start::{Flight, Started};
-use crate::model::{Instant, Labels, Outcome, Priority};
+use super::start::{Flight, Started, Why};
+use crate::model::{Cause, Instant, Labels, Outcome, Priority, Urgency};
 use crate::table::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct SavedKey {
+pub struct SavedKey<More = Extras> {
     key: SmolStr,
     live: bool,
     plan: Option<Pending>,
@@ -24,7 +24,7 @@ pub struct SavedKey {
     last_run: Option<Instant>,
     last_delay_nanos: u64,
     failure: Option<SavedFailure>,
-    extras: Option<Box<Extras>>,
+    extras: Option<Box<More>>,
     flight: Option<Box<Flight>>,
 }
 
@@ -38,15 +38,97 @@ struct SavedFailure {
     is_stale: bool,
 }
 
+/// A key as format 1 has it.
+pub type Format1Key = SavedKey<Format1Extras>;
+
+#[derive(Deserialize)]
+pub struct Format1Extras {
+    labels: Labels,
+    version: Option<SmolStr>,
+    floor: Option<Instant>,
+    hinted: Option<Instant>,
+}
+
+impl From<Format1Key> for SavedKey {
+    fn from(old: Format1Key) -> Self {
+        let extras = old.extras.map(|extras| {
+            let Format1Extras { labels, version, floor, hinted } = *extras;
+            let has_format_1_version = version.is_some();
+            Box::new(Extras { labels, version, floor, hinted, has_format_1_version, ..Extras::default() })
+        });
+        Self {
+            key: old.key,
+            live: old.live,
+            plan: old.plan,
+            timer: old.timer,
+            released: old.released,
+            spaced_until: old.spaced_until,
+            counts: old.counts,
+            last_run: old.last_run,
+            last_delay_nanos: old.last_delay_nanos,
+            failure: old.failure,
+            extras,
+            flight: old.flight,
+        }
+    }
+}
+
 impl SavedKey {
+    /// A live key of which nothing is known but its name.
+    pub fn new(key: SmolStr) -> Self {
+        Self {
+            key,
+            live: true,
+            plan: None,
+            timer: None,
+            released: false,
+            spaced_until: None,
+            counts: Counts::default(),
+            last_run: None,
+            last_delay_nanos: 0,
+            failure: None,
+            extras: None,
+            flight: None,
+        }
+    }
+
+    /// Takes in that a run of it began after the save at `saved_at`, and never ended.
+    pub fn note_run_started(&mut self, saved_at: Instant) {
+        if self.flight.is_some() {
+            return;
+        }
+        let cause = if self.live { Cause::Listed } else { Cause::Deleted };
+        let unknown = Pending {
+            due: saved_at,
+            urgency: Urgency::Early,
+            priority: Priority::Normal,
+            cause,
+            since: saved_at,
+            urgent_since: Some(saved_at),
+        };
+        let served = self.plan.take().filter(|plan| plan.urgency > Urgency::Wait).unwrap_or(unknown);
+        self.flight = Some(Box::new(Flight::new(saved_at, Why::Event, Some(served), self.counts)));
+    }
+
+    /// Takes in that a run of it ended after the save. It is still owed, since its outcome was not saved.
+    pub fn note_run_ended(&mut self) {
+        if let Some(flight) = self.flight.take() {
+            self.counts = flight.counts_before;
+            self.plan = self.plan.map(|newer| Pending::merge(flight.served, newer)).or(flight.served);
+        }
+        if let Some(extras) = &mut self.extras {
+            extras.interruptions = 0;
+        }
+    }
+
     pub fn key(&self) -> &str {
         &self.key
     }
 
     /// Whether a fresh list of the objects would bring back all that matters about it.
     pub fn is_healthy(&self) -> bool {
-        let floor = self.extras.as_ref().and_then(|extras| extras.floor);
-        self.failure.is_none() && floor.is_none()
+        let has_history = |extras: &Extras| extras.floor.is_some() || extras.interruptions > 0;
+        self.failure.is_none() && self.flight.is_none() && !self.extras.as_deref().is_some_and(has_history)
     }
 
     /// Restoring in this order keeps the line as it was, or close to it.

@@ -61,6 +61,7 @@ impl Queue {
             due => {
                 let forget_at = (due.is_none() && !entry.live).then(|| entry.forget_at(self.max_delay));
                 if forget_at.is_some_and(|at| at <= now) {
+                    self.forgotten_failures += usize::from(standing == Standing::GaveUp);
                     return self.forget(id);
                 }
                 let pause_ends = matches!(entry.place, Place::Paused { .. }).then_some(entry.not_before);

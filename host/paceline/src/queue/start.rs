@@ -76,6 +76,21 @@ pub struct Flight {
     pub resumed: bool,
 }
 
+impl Flight {
+    pub fn new(started: Instant, why: Why, served: Option<Pending>, counts_before: Counts) -> Self {
+        Self {
+            started,
+            why,
+            served,
+            counts_before,
+            released: false,
+            deleted: false,
+            named_since: false,
+            resumed: false,
+        }
+    }
+}
+
 impl Queue {
     /// Whether `poll_start` has a key to ask about.
     pub fn has_candidate(&self) -> bool {
@@ -144,13 +159,10 @@ impl Queue {
         entry.counts.early_runs =
             if why == Why::Early { entry.counts.early_runs.saturating_add(1) } else { 0 };
         entry.not_before = now + SPACING;
-        entry.absorbs = 0;
+        entry.repeats.clear();
         let (served, group) = (entry.plan.take(), entry.group);
 
-        let (released, deleted, named_since, resumed) = Default::default();
-        let flight =
-            Flight { started: now, why, served, counts_before, released, deleted, named_since, resumed };
-        let started = self.take_off(id, flight);
+        let started = self.take_off(id, Flight::new(now, why, served, counts_before));
         self.line.count_start(group, priority);
         Started { waited, ..started }
     }

@@ -54,3 +54,6 @@ pub mod internals {
     pub use super::ledger::{AccountId, Caller, Holdup, Ledger, Pass, Report};
     pub use super::rules::Prepared;
 }
+
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Grant;

@@ -15,10 +15,19 @@ pub struct Status {
     pub name: String,
     /// Whether it starts runs.
     pub phase: Phase,
-    /// How many runs may go on at once.
+    /// How many runs may go on at once. Where `workers` is not set, it grows while runs are slow.
     pub workers: usize,
     /// How many keys are in each state.
     pub keys: KeyCounts,
+    /// The runs that have gone on for five minutes or more, oldest first.
+    #[serde(default)]
+    pub stuck_runs: Vec<StuckRun>,
+    /// How many due keys have waited five minutes or more for a worker, as of a few seconds ago.
+    #[serde(default)]
+    pub starved_keys: usize,
+    /// The sources that report their health.
+    #[serde(default)]
+    pub sources: Vec<SourceStatus>,
     /// Its `dedup`, `limit` and `backoff`.
     pub slots: Vec<SlotStatus>,
     /// The holds in force, oldest first.
@@ -37,6 +46,44 @@ pub struct Status {
     pub rejections: u64,
     /// Changes that the controller took back by itself.
     pub automatic_rollbacks: u64,
+}
+
+impl Status {
+    /// Whether it starts runs, and none of its sources is blind.
+    pub fn is_ready(&self) -> bool {
+        self.phase == Phase::Running && !self.sources.iter().any(SourceStatus::is_blind)
+    }
+}
+
+/// A run that has gone on for five minutes or more.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StuckRun {
+    /// Its key.
+    pub key: String,
+    /// How long it has gone on.
+    #[serde(rename = "seconds", with = "formats::seconds")]
+    pub running_for: Duration,
+}
+
+/// One source of events.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceStatus {
+    /// What it watches.
+    pub name: String,
+    /// How long it has been unable to hear of changes. None while it works.
+    #[serde(rename = "failing_seconds", with = "formats::optional_seconds")]
+    pub failing_for: Option<Duration>,
+    /// What went wrong last, while it fails.
+    pub problem: Option<String>,
+}
+
+impl SourceStatus {
+    /// Whether it has been failing for 30 s or more. A shorter gap is an ordinary reconnection.
+    pub fn is_blind(&self) -> bool {
+        self.failing_for >= Some(Duration::from_secs(30))
+    }
 }
 
 /// Where a controller is in its life.

@@ -5,7 +5,7 @@ mod formats;
 mod key;
 mod policy;
 
-pub use controller::{Change, ChangeKind, DryRun, Hold, Phase, Rejection, Status};
+pub use controller::{Change, ChangeKind, DryRun, Hold, Phase, Rejection, SourceStatus, Status, StuckRun};
 pub use key::{BusyKey, Explanation, PastRun, Top, WaitsFor};
 pub use policy::{Comparison, Disagreement, PolicyStatus, ShadowStatus, SlotStatus};
 

@@ -19,7 +19,7 @@ pub type FlightId = u64;
 
 pub struct Flight<'a> {
     pub started: Started,
-    start: Duration,
+    pub start: Duration,
     script: Cow<'a, Script>,
     takes_done: usize,
     /// When it made its last take, and how far into its script that was.

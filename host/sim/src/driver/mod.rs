@@ -19,6 +19,7 @@ use foldhash::HashMap;
 use paceline::Cause;
 use paceline::balance::internals::Balancer;
 use paceline::config::Config;
+use paceline::config::internals::{SLOW_RUN, worker_limit};
 use paceline::internals::{Engine, Instant, Labels};
 use paceline::policy::Slot;
 use paceline::policy::internals::Host;
@@ -129,9 +130,27 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
             self.engine.poll_timeout().map(|at| at - instant(Duration::ZERO)),
             self.ledger.poll_timeout().map(|at| at - instant(Duration::ZERO)),
             Some(self.stage.gate).filter(|gate| *gate > self.elapsed),
+            self.next_slow_run(),
         ];
         let next = candidates.into_iter().flatten().min()?;
         Some(next.max(self.elapsed)).filter(|next| *next < self.stage.duration)
+    }
+
+    /// When each run in flight is slow.
+    fn slow_times(&self) -> impl Iterator<Item = Duration> {
+        self.flights.values().map(|flight| flight.start.saturating_add(SLOW_RUN))
+    }
+
+    /// When a run next becomes slow, if that would free a worker.
+    fn next_slow_run(&self) -> Option<Duration> {
+        (self.config.workers == 0).then(|| self.slow_times().filter(|at| *at > self.elapsed).min())?
+    }
+
+    fn has_free_worker(&self) -> bool {
+        let is_within = |slow_runs| self.flights.len() < worker_limit(&self.config, slow_runs);
+        is_within(0)
+            || self.config.workers == 0
+                && is_within(self.slow_times().filter(|at| *at <= self.elapsed).count())
     }
 
     fn play_round(&mut self) -> Result<(), Error> {
@@ -155,7 +174,7 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
             self.send(&key, &news);
         }
         self.fire_timers();
-        while self.elapsed >= self.stage.gate && self.flights.len() < self.config.workers {
+        while self.elapsed >= self.stage.gate && self.has_free_worker() {
             match self.engine.poll_start(self.now) {
                 Some(started) => self.start(started)?,
                 None if self.fire_timers() => {}
@@ -197,7 +216,7 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
 
     fn tell_quotas_if_busy(&mut self) {
         if !self.config.quotas.is_empty() {
-            self.ledger.set_busy(self.now, ACCOUNT, self.flights.len() >= self.config.workers);
+            self.ledger.set_busy(self.now, ACCOUNT, !self.has_free_worker());
             self.wake_the_admitted();
         }
     }

@@ -64,7 +64,7 @@ pub fn outcomes(counts: &Counts) -> String {
 pub fn policies(config: &Config, has_pool: bool) -> String {
     let chain = |policies: &[Policy]| policies.iter().map(Policy::origin).collect::<Vec<_>>().join(" + ");
     let mut parts = vec![
-        counted(config.workers as u64, "worker"),
+        counted(paceline::config::internals::worker_limit(config, 0) as u64, "worker"),
         format!("dedup {}", config.dedup.origin()),
         format!("limit {}", chain(&config.limit)),
         format!("backoff {}", config.backoff.origin()),

@@ -1,15 +1,34 @@
+use std::collections::BTreeMap;
+
 use super::page::Page;
 use super::policies::Seat;
 use crate::engine::Tallies;
 use crate::model::Outcome;
-use crate::status::{Phase, Status};
+use crate::status::Status;
 
 pub fn write(page: &mut Page, status: &Status, tallies: &Tallies) {
     let mut series = page.series([("controller", &status.name)]);
+    let help = "1 while the controller starts runs, and none of its sources is blind.";
+    series.gauge("paceline_ready", help, status.is_ready().into());
+    // Two sources with one name would make two series that a scrape cannot tell apart.
+    let mut failing = BTreeMap::new();
+    for source in &status.sources {
+        let longest = failing.entry(&source.name).or_insert(None);
+        *longest = source.failing_for.max(*longest);
+    }
+    for (name, failing_for) in failing {
+        series.with("source", name).seconds_gauge(
+            "paceline_source_blind_seconds",
+            "How long the source has been unable to hear of changes, or 0.",
+            failing_for.unwrap_or_default().as_secs_f64(),
+        );
+    }
+    series.gauge("paceline_stuck_runs", "Runs in flight for five minutes or more.", status.stuck_runs.len());
+    series.counter("paceline_long_runs", "Runs that went on for five minutes.", tallies.stuck_runs);
     series.gauge(
-        "paceline_ready",
-        "1 while the controller starts runs.",
-        (status.phase == Phase::Running).into(),
+        "paceline_starved_keys",
+        "Due keys that have waited five minutes or more for a worker.",
+        status.starved_keys,
     );
     series.counter("paceline_events", "Events taken in, repeats included.", tallies.events);
     {

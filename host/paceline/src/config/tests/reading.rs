@@ -95,8 +95,8 @@ fn store_and_fallback_may_stand_in_any_link_and_the_password_is_not_shown() {
 
 #[test]
 fn a_config_made_in_code_has_the_same_ranges() {
-    let config = Config { workers: 0, ..Config::default() };
-    assert_eq!(config.validate().unwrap_err().to_string(), "workers: must be from 1 to 1000000, not 0");
+    let config = Config { workers: 1_000_001, ..Config::default() };
+    assert_eq!(config.validate().unwrap_err().to_string(), "workers: must be from 1 to 1000000, not 1000001");
     assert!(Config { limit: Vec::new(), ..Config::default() }.validate().is_err());
 }
 

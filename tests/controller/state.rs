@@ -105,7 +105,10 @@ async fn a_file_that_cannot_be_read_is_kept_aside_for_a_cold_start() {
         assert_eq!(builder("").state_file(&path).build().await.unwrap().handle().status().keys.total, 0);
     }
     let files = fs::read_dir(&folder).unwrap().map(|file| file.unwrap().path());
-    let mut kept: Vec<_> = files.filter(|file| file.to_string_lossy().contains(".unreadable-")).map(|file| fs::read(file).unwrap()).collect();
+    let mut kept: Vec<_> = files
+        .filter(|file| file.to_string_lossy().contains(".unreadable-"))
+        .map(|file| fs::read(file).unwrap())
+        .collect();
     kept.sort();
     bad.sort();
     assert_eq!(kept, bad);

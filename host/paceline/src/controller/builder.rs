@@ -173,7 +173,7 @@ impl Builder {
             (None, Some((file, journaled))) => file.load(journaled)?,
             (state, _) => state,
         };
-        let state_file = opened.map(|(file, _)| file);
+        let state_file = opened.map(|(file, _)| Arc::new(file));
 
         let file_config = policy_file.is_some().then(|| Arc::new(config.clone()));
         let last_good = state.as_ref().and_then(State::last_good).filter(|_| policy_file.is_some());
@@ -217,7 +217,7 @@ impl Builder {
                     clock,
                     account,
                     recorder: self.recorder,
-                    journal: state_file.as_ref().map(StateFile::journal),
+                    journal: state_file.as_ref().map(|file| file.journal()),
                 }),
                 inbox: Default::default(),
                 swaps: Swaps::new(source, file_config),
@@ -231,6 +231,7 @@ impl Builder {
                 activity: Default::default(),
                 sources: Default::default(),
                 program: self.program,
+                state_file: state_file.as_ref().map(Arc::downgrade).unwrap_or_default(),
                 needed_quotas: self.needed_quotas,
             }
         });

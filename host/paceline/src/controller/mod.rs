@@ -51,7 +51,7 @@ use state_file::StateFile;
 /// A reconcile loop. Send it events through its [`Handle`], and [`run`](Self::run) it with a reconciler.
 pub struct Controller {
     shared: Arc<Shared>,
-    state_file: Option<StateFile>,
+    state_file: Option<Arc<StateFile>>,
     _watcher: Option<Watcher>,
 }
 

@@ -1,8 +1,8 @@
 //! What the handles, the workers and the driver share, and the one lock over it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::MutexGuard;
@@ -15,6 +15,7 @@ use super::journal::Journal;
 use super::lock::Lock;
 use super::program::Program;
 use super::sources::Sources;
+use super::state_file::StateFile;
 use super::swaps::Swaps;
 use crate::balance::Pool;
 use crate::engine::Engine;
@@ -44,6 +45,8 @@ pub struct Shared {
     pub activity: [Notify; SLEEPERS],
     pub sources: Sources,
     pub program: Program,
+    /// The [`Controller`](super::Controller) owns it, so that a handle does not keep the file locked.
+    pub state_file: Weak<StateFile>,
     /// The quotas that its runs are known to take, so that no change may drop them.
     pub needed_quotas: Vec<String>,
 }

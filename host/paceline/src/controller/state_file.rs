@@ -20,25 +20,18 @@ const SHARE_OF_TIME: u32 = 20;
 /// The least time before a failed save is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-#[derive(Clone)]
+/// One controller's hold on a state file and its journal. A save that is under way keeps it alive.
 pub struct StateFile {
     path: PathBuf,
     /// The least time between two saves.
     gap: Duration,
-    /// Locked for each save, so that a periodic one that is still under way cannot land after the last.
-    files: Arc<Mutex<Files>>,
-    journal: Arc<Journal>,
-}
-
-/// This controller's hold on the state file and its journal, which ends when the last save under way has.
-struct Files {
+    /// Whether the last save has been made. Locked for each save, so that none can land after that one.
+    is_final: Mutex<bool>,
     journal: Arc<Journal>,
     _lock: FileLock,
-    /// The last save has been made.
-    is_final: bool,
 }
 
-impl Drop for Files {
+impl Drop for StateFile {
     fn drop(&mut self) {
         self.journal.close();
     }
@@ -55,9 +48,10 @@ impl StateFile {
             return Err(StateError::InUse { path });
         };
         let (journal, records) = Journal::open(&path).map_err(io_error)?;
-        let journal = Arc::new(journal);
-        let files = Arc::new(Mutex::new(Files { journal: journal.clone(), _lock: lock, is_final: false }));
-        Ok((Self { path, gap, files, journal }, records))
+        Ok((
+            Self { path, gap, is_final: Mutex::new(false), journal: Arc::new(journal), _lock: lock },
+            records,
+        ))
     }
 
     /// The saved state, brought up to date with the records of its journal. None is a cold start.
@@ -98,14 +92,14 @@ impl StateFile {
     }
 
     pub fn save(&self, shared: &Shared) -> Result<(), StateError> {
-        let files = self.files.lock();
-        if files.is_final { Ok(()) } else { self.write(shared) }
+        let is_final = self.is_final.lock();
+        if *is_final { Ok(()) } else { self.write(shared) }
     }
 
     /// The save at shutdown, which also marks that shutdown as clean.
     pub fn save_last(&self, shared: &Shared) -> Result<(), StateError> {
-        let mut files = self.files.lock();
-        files.is_final = true;
+        let mut is_final = self.is_final.lock();
+        *is_final = true;
         self.write(shared)?;
         self.journal.remove_if_empty().map_err(|source| self.error(source))
     }
@@ -120,7 +114,7 @@ impl StateFile {
     }
 
     /// Saves after each change, but no more often than `gap`, and tries a failed save again. It never returns.
-    pub async fn keep_up(&self, shared: &Arc<Shared>) {
+    pub async fn keep_up(self: &Arc<Self>, shared: &Arc<Shared>) {
         let (mut gap, mut is_failing) = (self.gap, false);
         loop {
             if is_failing {

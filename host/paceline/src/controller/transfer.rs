@@ -76,6 +76,22 @@ pub async fn drained(handle: &Handle, concerns: impl Fn(&str) -> bool) {
     }
 }
 
+impl Handle {
+    /// The version that it holds for `key`.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn version_of(&self, key: &str) -> Option<String> {
+        self.shared.core().engine.version_of(key).map(String::from)
+    }
+
+    /// Saves to the state file now, if there is one. It blocks.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn save_state_file(&self) -> Result<(), crate::StateError> {
+        self.shared.state_file.upgrade().map_or(Ok(()), |file| file.save(&self.shared))
+    }
+}
+
 impl Shared {
     pub fn save(&self, mut saving: Saving) -> State {
         self.in_steps(|engine, now| saving.step(now, engine));

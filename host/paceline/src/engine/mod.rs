@@ -163,6 +163,11 @@ impl Engine {
         }
     }
 
+    /// The version that a source last gave for `key`.
+    pub(crate) fn version_of(&self, key: &str) -> Option<&str> {
+        self.queue.version(self.queue.find(key)?)
+    }
+
     /// How many keys are in each state.
     pub fn counts(&self) -> KeyCounts {
         self.queue.counts()

@@ -80,6 +80,10 @@ impl Queue {
             && entry.due(self.max_delay).is_some_and(|due| due <= since)
     }
 
+    pub fn version(&self, id: Id) -> Option<&str> {
+        self.keys[id].extras.as_ref()?.version.as_deref()
+    }
+
     pub fn is_live(&self, id: Id) -> bool {
         self.keys[id].live
     }

@@ -84,7 +84,7 @@ impl Setup {
         let quotas: Vec<_> =
             config.quotas.iter().map(|(name, quota)| (name, chain(&quota.policies))).collect();
         let slots = (config.dedup.fingerprint(), chain(&config.limit), config.backoff.fingerprint(), quotas);
-        let parts = (config.workers, config.max_delay, config.timeout, slots);
+        let parts = (crate::config::worker_limit(config, 0), config.max_delay, config.timeout, slots);
         Self(sha2::Sha256::digest(postcard::to_stdvec(&parts).expect("plain data")).into())
     }
 }

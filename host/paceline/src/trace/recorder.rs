@@ -8,7 +8,7 @@ use std::{fmt, io, thread};
 use arcstr::ArcStr;
 use smol_str::SmolStr;
 
-use super::file::{RecordError, TraceFile};
+use super::file::{Claim, RecordError};
 use super::format::{Call, Record, Setup, Stop};
 use super::spool::Spool;
 use crate::config::Config;
@@ -54,18 +54,22 @@ impl RecorderBuilder {
         self
     }
 
-    /// Checks that the file can be written. It is made once a controller has been built with the recorder,
-    /// and only then does a trace that is there already get `.previous` added to its name.
+    /// Locks the file until the recorder is flushed or dropped. Only once a controller has been built with the
+    /// recorder does a trace that is there already get `.previous` added to its name.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written, holds something else, or is still locked by another recorder, of this
+    /// process or another, after a second's wait.
     pub fn create(self) -> Result<Recorder, RecordError> {
-        TraceFile::check(&self.path)?;
-        let recorder = self.without_writer();
+        let recorder = self.without_writer()?;
         recorder.start_writer().map_err(|source| RecordError::Io { path: self.path, source })?;
         Ok(recorder)
     }
 
-    pub(super) fn without_writer(&self) -> Recorder {
-        let spool = Spool::new(self.path.clone(), self.max_bytes, self.buffer_bytes);
-        Recorder(Arc::new(Owner { spool: Arc::new(spool), began: OnceLock::new() }))
+    pub(super) fn without_writer(&self) -> Result<Recorder, RecordError> {
+        let spool = Spool::new(self.path.clone(), Claim::new(&self.path)?, self.max_bytes, self.buffer_bytes);
+        Ok(Recorder(Arc::new(Owner { spool: Arc::new(spool), began: OnceLock::new() })))
     }
 }
 

@@ -1,12 +1,13 @@
 //! Records on their way to the file: a bounded buffer, and the thread that empties it.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 use std::{io, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::file::TraceFile;
+use super::file::{Claim, TraceFile};
 use super::format::{MAX_BLOCK_BYTES, Record};
 
 /// How long records gather before they are written, which is also what a killed process loses.
@@ -14,6 +15,10 @@ const GATHER: Duration = Duration::from_millis(100);
 
 pub(super) struct Spool {
     pub path: PathBuf,
+    /// Held until the recording is finished or dropped, even if the file fills first.
+    claim: Mutex<Option<Claim>>,
+    /// The thread has seen a record. Written under the lock of `buffer`.
+    has_begun: AtomicBool,
     max_bytes: u64,
     buffer_bytes: usize,
     /// Small enough that the last block to fit leaves the file nearly full.
@@ -36,10 +41,20 @@ struct Buffer {
 }
 
 impl Spool {
-    pub fn new(path: PathBuf, max_bytes: u64, buffer_bytes: usize) -> Self {
+    pub fn new(path: PathBuf, claim: Claim, max_bytes: u64, buffer_bytes: usize) -> Self {
         let block_bytes = (max_bytes / 16).min(64 * 1024) as usize;
         let (buffer, work, finished) = Default::default();
-        Self { path, max_bytes, buffer_bytes, block_bytes, buffer, work, finished }
+        Self {
+            path,
+            claim: Mutex::new(Some(claim)),
+            has_begun: AtomicBool::new(false),
+            max_bytes,
+            buffer_bytes,
+            block_bytes,
+            buffer,
+            work,
+            finished,
+        }
     }
 
     pub fn append(&self, record: &Record) {
@@ -67,12 +82,21 @@ impl Spool {
         }
         self.work.notify_one();
         self.finished.wait_while(&mut buffer, |buffer| !buffer.finished);
+        drop(buffer);
+        *self.claim.lock() = None;
     }
 
     /// Lets the thread end, without waiting for it.
     pub fn close(&self) {
-        self.buffer.lock().closed = true;
+        let mut buffer = self.buffer.lock();
+        buffer.closed = true;
+        let is_unused = buffer.bytes == 0 && !self.has_begun.load(Relaxed);
+        drop(buffer);
         self.work.notify_one();
+        if is_unused {
+            // Now, since a process whose start was refused may exit before the thread does.
+            *self.claim.lock() = None;
+        }
     }
 
     fn is_pressing(&self, bytes: usize) -> bool {
@@ -102,10 +126,14 @@ impl Spool {
     /// False if the file filled first.
     fn write_until_closed(&self) -> io::Result<bool> {
         // A controller that fails to start makes no record, and must not displace the last trace.
-        if self.wait_for_work().bytes == 0 {
+        let buffer = self.wait_for_work();
+        if buffer.bytes == 0 {
             return Ok(true);
         }
-        let mut file = TraceFile::create(&self.path, self.max_bytes)?;
+        self.has_begun.store(true, Relaxed);
+        drop(buffer);
+        let created = self.claim.lock().as_mut().map(|claim| TraceFile::create(claim, self.max_bytes));
+        let mut file = created.expect("a spool that has records keeps its claim")?;
         loop {
             let mut buffer = self.wait_for_work();
             self.work.wait_while_for(

@@ -177,7 +177,7 @@ fn recording_stops_at_the_size_limit_and_keeps_the_start() {
 #[test]
 fn a_stalled_disk_costs_records_and_the_trace_counts_them() {
     let (_folder, path) = scratch();
-    let recorder = Recorder::builder(&path).buffer_bytes(30).without_writer();
+    let recorder = Recorder::builder(&path).buffer_bytes(30).without_writer().unwrap();
     (0..100).for_each(|n| recorder.append(&synced(n)));
     recorder.start_writer().unwrap();
     recorder.flush();
@@ -195,4 +195,31 @@ fn an_earlier_trace_is_kept_and_any_other_file_is_left_alone() {
     fs::write(&path, "notes").unwrap();
     assert!(matches!(Recorder::create(&path), Err(RecordError::Occupied { .. })));
     assert_eq!(fs::read(&path).unwrap(), b"notes");
+}
+
+#[test]
+fn a_second_recorder_is_refused_under_any_name_until_the_first_has_finished() {
+    let (folder, path) = scratch();
+    let earlier = sample(&path);
+    let first = Recorder::create(&path).unwrap();
+    let alias = folder.path().join("alias");
+    fs::hard_link(&path, &alias).unwrap();
+    assert!(matches!(Recorder::create(&alias), Err(RecordError::InUse { .. })));
+
+    first.append(&synced(1));
+    while !records(&path).is_ok_and(|records| records == [shown(&synced(1))]) {
+        std::thread::sleep(Duration::from_millis(20));
+    }
+    assert!(matches!(Recorder::create(&path), Err(RecordError::InUse { .. })));
+    first.flush();
+    assert_eq!(records(&path).unwrap().len(), 2);
+    assert_eq!(fs::read(path.with_added_extension("previous")).unwrap(), earlier);
+    Recorder::create(&path).unwrap();
+}
+
+#[test]
+fn a_recorder_that_was_never_used_leaves_no_file() {
+    let (folder, path) = scratch();
+    drop(Recorder::create(path).unwrap());
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }

@@ -45,6 +45,7 @@ fn a_bad_option_names_itself() {
         ("--stdin --once --state p.toml", &["p.toml", "it exists and is not paceline's saved state"]),
         ("--stdin --config p.toml --state ./p.toml", &["same file"]),
         ("--stdin --config p.toml --record p.toml", &["same file"]),
+        ("--stdin --state s --record s.lock", &["--state keeps beside its own"]),
     ];
     for (arguments, parts) in cases {
         assert_refused(site.finish(arguments, "a"), parts);
@@ -109,4 +110,17 @@ fn a_start_that_is_refused_leaves_the_traces_and_the_state_as_they_were() {
         assert_refused(finish(&mut site.bare(&format!("--once --record t {arguments}")), "c"), &[cause]);
         assert!(files() == before, "{arguments}");
     }
+}
+
+#[test]
+fn a_second_process_on_a_trace_is_refused_and_harms_nothing() {
+    let site = Site::new("");
+    site.write("files/first-key", "");
+    let mut first = site.start("--dir files --record t");
+    site.wait_for_runs("first-key", 1);
+    assert_refused(site.finish("--stdin --once --record ./t", "b"), &["./t", "in use by another process"]);
+    assert!(first.terminate().success());
+    assert!(!site.path("t.previous").exists());
+    assert!(String::from_utf8_lossy(&std::fs::read(site.path("t")).unwrap()).contains("first-key"));
+    assert_eq!(site.summary(), ["first-key listed"]);
 }

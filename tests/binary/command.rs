@@ -1,11 +1,12 @@
 //! The contract with the command.
 
 use std::fs;
+use std::io::Write;
 use std::time::Duration;
 
-use paceline_test_support::wait_until;
+use paceline_test_support::{Process, wait_until};
 
-use crate::site::{Site, backoff, gaps};
+use crate::site::{Site, backoff, finish, gaps};
 
 const ONCE: &str = "--config p.toml --stdin --once";
 
@@ -61,10 +62,10 @@ fn why_tells_a_retry_from_a_requeue() {
 }
 
 #[test]
-fn a_timeout_kills_the_whole_group_before_the_key_runs_again() {
+fn a_timeout_kills_the_group_and_what_left_it_before_the_key_runs_again() {
     let site = Site::new(
         r#"for pid in $(cat pids); do grep -qs . "/proc/$pid/cmdline" && echo "$pid" >>survivors; done
-        trap '' TERM; sleep 600 & echo $$ $! >>pids; wait"#,
+        trap '' TERM; sleep 600 & inside=$!; setsid sleep 600 & echo $$ $inside $! >>pids; wait"#,
     );
     site.write("pids", "");
     site.write("p.toml", "timeout = '1s'");
@@ -82,6 +83,33 @@ fn a_timeout_kills_the_whole_group_before_the_key_runs_again() {
 fn a_process_left_in_the_background_does_not_hold_the_run() {
     let site = Site::new(r#"(while [ -e files ]; do sleep 0.1; done) & echo '{"outcome":"terminal"}'"#);
     assert_eq!(site.finish("--stdin --once", "a").0, 1);
+}
+
+#[test]
+fn processes_left_in_the_background_cost_few_descriptors_and_can_still_write() {
+    let site = Site::new(r#"(flock -s gate true; echo "late $PACELINE_KEY"; echo also >&2; echo >>lived) &"#);
+    let gate = fs::File::create(site.path("gate")).unwrap();
+    gate.lock().unwrap();
+    let launcher = ["sh", "-c", r#"ulimit -n 100; exec "$@""#, "sh"];
+    let mut process = Process::start(&mut site.command_under(&launcher, "--stdin"));
+    process
+        .take_input()
+        .write_all(String::from_iter((0..80).map(|key| format!("{key}\n"))).as_bytes())
+        .unwrap();
+    wait_until("all runs", || process.log().matches("succeeded").count() == 80);
+    assert!(!process.log().contains("cannot"), "{}", process.log());
+    gate.unlock().unwrap();
+    wait_until("each to write and live", || site.read("lived").len() == 80);
+    wait_until("their output", || process.log().matches("late ").count() == 80);
+}
+
+#[test]
+fn the_secrets_of_paceline_are_not_in_the_environment() {
+    let site = Site::new("env >environment");
+    let mut command = site.command("--stdin --once");
+    command.envs(["PACELINE_ADMIN_TOKEN", "PACELINE_STORE_PASSWORD", "OTHER"].map(|name| (name, "secret")));
+    assert_eq!(finish(&mut command, "a").0, 0);
+    assert!(site.read("environment").lines().filter(|line| line.ends_with("=secret")).eq(["OTHER=secret"]));
 }
 
 #[test]

@@ -134,3 +134,54 @@ fn an_idle_controller_does_not_wake() {
         switches() == before
     });
 }
+
+#[test]
+fn the_files_of_git_and_of_editors_are_no_keys() {
+    let site = Site::new("");
+    for name in [".git/HEAD", "sub/.git", ".a.swp", ".gitignore"] {
+        site.write(format!("files/{name}"), "");
+    }
+    let _process = site.start("--dir files");
+    site.wait_for_runs(".gitignore", 1);
+    for name in [".git/index", "a~", "sub/#a#", "last"] {
+        site.put(format!("files/{name}"), "");
+    }
+    site.wait_for_runs("last", 1);
+    assert_eq!(site.summary(), [".gitignore listed", "last created"]);
+}
+
+#[test]
+fn an_edit_to_a_large_file_is_seen_though_its_size_and_time_stay() {
+    let site = Site::new("");
+    site.write("files/large", vec![0; 2 << 20]);
+    let _process = site.start("--dir files");
+    site.wait_for_runs("large", 1);
+    let mut file = File::options().write(true).open(site.path("files/large")).unwrap();
+    let time = file.metadata().unwrap().modified().unwrap();
+    std::io::Write::write_all(&mut file, b"1").and_then(|()| file.set_modified(time)).unwrap();
+    site.wait_for_cause("large", "changed");
+}
+
+#[test]
+fn a_folder_that_cannot_be_watched_says_so_and_is_read_until_it_can() {
+    let site = Site::new("");
+    // Nothing can watch a path that is longer than the system allows.
+    let deep = vec!["d".repeat(200); 12].join("/");
+    site.write(format!("files/deep/{deep}/file"), "");
+    site.write(format!("more/{deep}/file"), "");
+    site.rename("more", format!("files/deep/{deep}/more"));
+    let port = paceline_test_support::free_port();
+    let process = site.start(&format!("--dir files --admin {port}"));
+    let status = || {
+        let mut command = std::process::Command::new(PACELINE);
+        command.args(["status", "--format", "json", "--admin", &port.to_string()]);
+        String::from_utf8(command.output().unwrap().stdout).unwrap()
+    };
+    process.wait_for_log("cannot watch");
+    assert!(status().contains("cannot watch it"), "{}", status());
+    site.put("files/a", "");
+    site.wait_for_cause("a", "created");
+    site.rename("files/deep", "deep");
+    process.wait_for_log("watching");
+    assert!(status().contains("controllers") && !status().contains("cannot watch it"), "{}", status());
+}

@@ -1,13 +1,13 @@
 //! Signals, and `--state`.
 
-use std::fs;
-use std::time::Duration;
+use std::fs::{self, File};
+use std::time::{Duration, SystemTime};
 
 use paceline::State;
 use paceline_test_support::{Process, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::site::{Site, backoff, gaps};
+use crate::site::{Site, backoff, finish, gaps};
 
 const RUN: &str = "--config p.toml --dir files --state state";
 
@@ -121,4 +121,70 @@ fn what_happened_to_the_files_while_it_was_down_arrives_with_its_cause() {
     fs::remove_file(site.path("files/removed")).unwrap();
     assert_eq!(site.finish("--dir files --state state --once", "").0, 0);
     assert_eq!(site.summary(), ["edited changed", "new listed", "removed deleted", "same listed"]);
+}
+
+const ONCE: &str = "--dir files --state state --once";
+const GIVE_UP: &str = r#"echo '{"outcome":"terminal"}'"#;
+const LARGE: usize = 2 << 20;
+
+/// As `cp -p` and `rsync -t` leave a file.
+fn write_with_time(site: &Site, name: &str, content: impl AsRef<[u8]>, seconds: u64) {
+    site.write(name, content);
+    let time = SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+    File::open(site.path(name)).unwrap().set_modified(time).unwrap();
+}
+
+#[test]
+fn a_key_that_gave_up_hears_of_a_new_mode_or_content_whatever_the_size_and_time() {
+    let site = Site::new(GIVE_UP);
+    for name in ["same", "edited", "mode"] {
+        write_with_time(&site, &format!("files/{name}"), vec![b'a'; LARGE], 1000);
+    }
+    assert_eq!(site.finish(ONCE, "").0, 1);
+    site.take_summary();
+    write_with_time(&site, "files/same", vec![b'a'; LARGE], 2000);
+    write_with_time(&site, "files/edited", [vec![b'a'; LARGE - 1], vec![b'b']].concat(), 1000);
+    site.make_executable("files/mode");
+    assert_eq!(site.finish(ONCE, "").0, 1);
+    assert_eq!(site.take_summary(), ["edited changed", "mode metadata"]);
+    assert_eq!(site.finish(ONCE, "").0, 1);
+    assert_eq!(site.take_summary(), [""; 0]);
+}
+
+#[test]
+fn the_versions_in_format_1_read_as_edits_only_after_an_edit() {
+    // The state is of these files, each of which had succeeded.
+    let site = Site::new("");
+    site.write("state", include_bytes!("format-1.state"));
+    write_with_time(&site, "files/small", "one", 1000);
+    write_with_time(&site, "files/large", vec![b'a'; LARGE], 1000);
+    write_with_time(&site, "files/edited", vec![b'b'; LARGE], 2000);
+    assert_eq!(site.finish(ONCE, "").0, 0);
+    assert_eq!(site.take_summary(), ["edited changed", "large listed", "small listed"]);
+    for (byte, seconds, cause) in [(b'a', 3000, "listed"), (b'b', 3000, "changed")] {
+        write_with_time(&site, "files/large", vec![byte; LARGE], seconds);
+        assert_eq!(site.finish(ONCE, "").0, 0);
+        assert_eq!(site.take_summary(), ["edited listed", &format!("large {cause}"), "small listed"]);
+    }
+}
+
+#[test]
+fn a_key_that_gave_up_hears_of_new_labels_on_standard_input() {
+    let site = Site::new(GIVE_UP);
+    for (tier, runs) in [("gold", &["a listed"][..]), ("gold", &[]), ("tin", &["a metadata"])] {
+        let line = format!(r#"{{"key":"a","cause":"listed","labels":{{"tier":"{tier}"}}}}"#);
+        assert_eq!(site.finish("--stdin --state state --once", line).0, 1);
+        assert_eq!(site.take_summary(), runs);
+    }
+}
+
+#[test]
+fn a_key_that_gave_up_runs_again_when_its_script_is_mended() {
+    let site = Site::new("");
+    site.write("files/a", "");
+    let run = || finish(&mut site.bare(&format!("{ONCE} -- sh script")), "").0;
+    site.write("script", format!("echo >>count; {GIVE_UP}"));
+    assert_eq!((run(), run(), site.read("count").len()), (1, 1, 1));
+    site.write("script", "echo >>count");
+    assert_eq!((run(), site.read("count").len()), (0, 2));
 }

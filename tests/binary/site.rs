@@ -55,6 +55,24 @@ impl Site {
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
 
+    /// Points the symlink `name` at `target` in one step.
+    pub fn link(&self, name: &str, target: &str) {
+        std::os::unix::fs::symlink(target, self.path("staged")).unwrap();
+        self.rename("staged", name);
+    }
+
+    /// Makes a FIFO.
+    pub fn fifo(&self, name: &str) {
+        assert!(Command::new("mkfifo").arg(self.path(name)).status().unwrap().success());
+    }
+
+    /// The summary of the runs since the last call.
+    pub fn take_summary(&self) -> Vec<String> {
+        let summary = self.summary();
+        self.write("runs", "");
+        summary
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -135,6 +153,11 @@ pub fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> (i32, String) {
     // One that refuses to start reads nothing.
     let _ = process.take_input().write_all(input.as_ref());
     (process.wait().code().unwrap(), process.log())
+}
+
+/// Whether the process exists and is no zombie, which has no command line.
+pub fn is_alive(pid: &str) -> bool {
+    !fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default().is_empty()
 }
 
 /// The time from each run's start to the next one's.

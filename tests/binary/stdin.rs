@@ -1,6 +1,10 @@
 //! `--stdin`, and keys as data.
 
-use std::io::Write;
+use std::io::{self, Write};
+
+use paceline::State;
+use paceline_test_support::{Process, wait_until};
+use rustix::process::Signal;
 
 use crate::site::Site;
 
@@ -73,4 +77,71 @@ fn once_with_no_input_exits_at_once() {
     for source in ["--stdin --once", "--dir files --once"] {
         assert_eq!(Site::new("").finish(source, "").0, 0);
     }
+}
+
+#[test]
+fn pretty_json_and_lists_give_their_keys() {
+    let site = Site::new("");
+    let input =
+        "{\n  \"key\": \"a\",\n  \"cause\": \"created\"\n}\n[\n  \"b\",\n  {\"key\": \"c\"}\n]\n[\"d\"]\ne";
+    assert_eq!(site.finish("--stdin --once", input).0, 0);
+    assert_eq!(site.summary(), ["a created", "b changed", "c changed", "d changed", "e changed"]);
+}
+
+#[test]
+fn an_entry_that_a_stop_cuts_in_two_is_finished_by_the_next_process_on_that_input() {
+    let site = Site::new("");
+    let (reader, mut writer) = io::pipe().unwrap();
+    let parts = [("a", "a\nshop/"), ("shop/web", "web\n[\n \"b\",\n {\"key\":\n"), ("c", "\"c\"}]\nhalf")];
+    for (key, part) in parts {
+        let mut command = site.command("--stdin --state state");
+        let mut process = Process::start_redirected(&mut command, |it| it.stdin(reader.try_clone().unwrap()));
+        writer.write_all(part.as_bytes()).unwrap();
+        site.wait_for_runs(key, 1);
+        assert!(process.terminate().success());
+    }
+    let (code, log) = site.finish("--stdin --state state --once", "d");
+    assert!(code == 0 && log.contains("another input"), "{log}");
+    assert_eq!(site.summary(), ["a changed", "b changed", "c changed", "d changed", "shop/web changed"]);
+}
+
+#[test]
+fn each_key_of_a_steady_flow_is_saved_or_left_unread_whenever_it_is_stopped() {
+    const KEYS: usize = 60_000;
+    let site = Site::new("");
+    site.write("p.toml", "[dedup]\nsettings = { quiet = '1h' }");
+    let (reader, mut writer) = io::pipe().unwrap();
+    let start = || {
+        let mut command = site.command("--stdin --state state --config p.toml");
+        Process::start_redirected(&mut command, |it| it.stdin(reader.try_clone().unwrap()))
+    };
+    for third in Vec::from_iter((0..KEYS).map(|key| format!("key-{key}\n"))).chunks(KEYS / 3) {
+        let mut process = start();
+        // More than a pipe holds, so that the process is in the middle of it when this returns.
+        writer.write_all(third.concat().as_bytes()).unwrap();
+        assert!(process.terminate().success());
+    }
+    drop(writer);
+    let mut last = start();
+    last.wait_for_log("the input has ended");
+    assert!(last.terminate().success());
+    assert_eq!(State::from_bytes(&std::fs::read(site.path("state")).unwrap()).unwrap().len(), KEYS);
+}
+
+#[test]
+fn a_second_ctrl_c_loses_no_key() {
+    let site = Site::new("[ -e go ] || exec sleep 600");
+    site.write("p.toml", "workers = 1");
+    let mut process = site.start("--stdin --state state --config p.toml");
+    let mut input = process.take_input();
+    input.write_all(b"a\nb\n").unwrap();
+    wait_until("a run", || !site.runs().is_empty());
+    process.signal(Signal::INT);
+    process.wait_for_log("stopping");
+    process.signal(Signal::INT);
+    assert_eq!(process.wait().code(), Some(130));
+    site.take_summary();
+    site.write("go", "");
+    assert_eq!(site.finish("--stdin --state state --once", "").0, 0);
+    assert_eq!(site.summary(), ["a changed", "b changed"]);
 }

@@ -1,6 +1,7 @@
 //! The `paceline` command.
 
 mod check;
+mod console;
 mod list;
 mod new;
 mod operate;
@@ -45,13 +46,16 @@ enum Command {
     Push(push::Args),
     #[command(flatten)]
     Operate(operate::Command),
+    /// What `run` starts to kill its commands if it is killed itself
+    #[command(hide = true)]
+    Watchdog(run::watchdog::Args),
 }
 
 fn main() -> ExitCode {
     let command = Command::parse();
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(|_| LOG_FILTER.into()))
-        .with_writer(io::stderr)
+        .with_writer(|| console::Log)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)
         // It would report a failed write to standard error there, and panic once the terminal has closed.
@@ -61,6 +65,7 @@ fn main() -> ExitCode {
     #[allow(deprecated, reason = "ring is the provider that kube builds with by default")]
     let _ = rustls::crypto::ring::default_provider().install_default();
 
+    let is_run = matches!(command, Command::Run(_));
     let result = match command {
         Command::Run(args) => run::main(*args),
         Command::Simulate(args) => simulate::main(args),
@@ -70,17 +75,25 @@ fn main() -> ExitCode {
         Command::New(args) => new::main(args),
         Command::Push(args) => push::main(args),
         Command::Operate(command) => operate::main(command),
+        Command::Watchdog(args) => run::watchdog::main(args),
     };
-    result.unwrap_or_else(|error| report(&error))
+    let code = match result {
+        Ok(code) => code,
+        // The reader, such as `head`, has all that it wants. For `run`, the pipe would be some other one.
+        Err(error) if is_broken_pipe(&error) && !is_run => ExitCode::SUCCESS,
+        Err(error) => report(&error),
+    };
+    console::finish();
+    code
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 fn report(error: &anyhow::Error) -> ExitCode {
-    // The reader, such as `head`, has all that it wants.
-    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
     for line in format!("error: {error:#}").lines() {
-        let _ = writeln!(io::stderr(), "{}", Printable(line));
+        let _ = console::Log.write_all(format!("{}\n", Printable(line)).as_bytes());
     }
     ExitCode::from(BAD_INPUT)
 }

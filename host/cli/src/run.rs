@@ -2,20 +2,24 @@
 
 mod admin;
 mod command;
+mod fingerprint;
 mod folder;
 mod group;
 mod http;
 mod kube;
 mod lifetime;
-mod lines;
 mod own_files;
+mod processes;
 mod program;
 mod reconciler;
 mod relay;
 mod report;
-mod tree;
+mod run_table;
+mod stdin;
+pub mod watchdog;
 
 use std::ffi::OsString;
+use std::future::pending;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -23,6 +27,7 @@ use anyhow::Context;
 use clap::ArgGroup;
 use paceline::trace::Recorder;
 use paceline::{Builder, Controller};
+use tokio::task::spawn_blocking;
 
 use self::command::Command;
 use self::folder::Folder;
@@ -49,7 +54,7 @@ pub struct Args {
     /// Take one token for each run from this quota of the policy file. May be repeated
     #[arg(long, value_name = "QUOTA")]
     take: Vec<String>,
-    /// Exit when the input has ended and every key has succeeded or given up; with 1 if any gave up
+    /// Exit when the input has ended and every key has succeeded or given up; with 1 if any gave up, and never with 0 before then
     #[arg(long)]
     once: bool,
     /// What logs, metrics and `paceline status` call this controller
@@ -61,7 +66,7 @@ pub struct Args {
     /// Reconcile each file under PATH, as files are listed, created, changed and deleted
     #[arg(long, value_name = "PATH", help_heading = "Source")]
     dir: Option<PathBuf>,
-    /// Read one event a line: a bare key, or JSON with key, cause and labels
+    /// Read events: a bare key a line, JSON objects with key, cause and labels, or JSON lists of those
     #[arg(long, help_heading = "Source")]
     stdin: bool,
     #[command(flatten)]
@@ -85,21 +90,31 @@ struct Setup {
 }
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
+    crate::console::start().context("cannot start writing the output")?;
     let runtime = tokio::runtime::Runtime::new().context("cannot start the runtime")?;
-    let result = runtime.block_on(run(args));
-    // This drops the tasks, which kills any command that is left, and does not wait on a blocked pipe.
+    let result = runtime.block_on(async {
+        let lifetime = Lifetime::start(args.once)?;
+        lifetime.supervise(run(args, lifetime.clone())).await
+    });
+    // This drops the tasks, which kills any command that is left, and does not wait on a blocked read.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     result
 }
 
-async fn run(args: Args) -> anyhow::Result<ExitCode> {
+async fn run(args: Args, lifetime: Lifetime) -> anyhow::Result<ExitCode> {
     let own_files = OwnFiles::new(args.config.as_deref(), args.state.as_deref(), args.record.as_deref())?;
     let folder = args.dir.as_deref().map(|path| Folder::open(path, own_files)).transpose()?;
-    let lifetime = Lifetime::start(args.once)?;
 
     let mut builder = Controller::builder(&args.name).needs_quotas(args.take.clone());
+    if let Some(path) = &args.state {
+        let (command, urls) = (args.command.clone(), args.http.urls().to_vec());
+        let program = spawn_blocking(move || fingerprint::of_reconciler(&command, urls)).await?;
+        builder = builder.state_file(path).program(program);
+    }
     let action = match args.command.split_first() {
-        Some((program, arguments)) => Action::Command(Command::new(program, arguments, lifetime.clone())?),
+        Some((program, arguments)) => {
+            Action::Command(Command::new(program, arguments, &args.name, lifetime.clone())?)
+        }
         None => {
             let http;
             (builder, http) = http::Http::attach(args.http, builder).await?;
@@ -108,23 +123,20 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let reconciler = Reconciler::new(action, args.take);
     let _admin = args.admin.serve().await?;
-    if let Some(path) = &args.state {
-        builder = builder.state_file(path);
-    }
-    if let Some(path) = &args.record {
-        builder = builder.recorder(Recorder::create(path)?);
+    if let Some(path) = args.record {
+        builder = builder.recorder(spawn_blocking(|| Recorder::create(path)).await??);
     }
 
     let setup = Setup { builder, policy_file: args.config, reconciler, lifetime };
     if folder.is_some() || args.stdin {
-        run_local(folder, setup).await
+        run_local(folder, args.state, setup).await
     } else {
         kube::run(args.kube, setup).await
     }
 }
 
 /// Runs on a folder, or without one on standard input.
-async fn run_local(folder: Option<Folder>, setup: Setup) -> anyhow::Result<ExitCode> {
+async fn run_local(folder: Option<Folder>, state: Option<PathBuf>, setup: Setup) -> anyhow::Result<ExitCode> {
     let Setup { mut builder, policy_file, reconciler, lifetime } = setup;
     if let Some(path) = policy_file {
         builder = builder.policy_file(path);
@@ -132,17 +144,24 @@ async fn run_local(folder: Option<Folder>, setup: Setup) -> anyhow::Result<ExitC
     if folder.is_some() {
         builder = builder.wait_for_sync();
     }
-    let controller = tokio::select! {
-        built = builder.build() => built?,
-        () = lifetime.shutdown() => return Ok(ExitCode::SUCCESS),
-    };
+    let controller = builder.build().await?;
     let handle = controller.handle();
 
-    let keep_watching = !lifetime.is_once();
-    let source = on_own_thread(move || match folder {
-        Some(folder) => folder.feed(&handle, keep_watching),
-        None => lines::feed(std::io::stdin().lock(), &handle),
-    });
+    let source = async {
+        if let Some(folder) = folder {
+            let keep_watching = !lifetime.is_once();
+            return on_own_thread(move || folder.feed(&handle, keep_watching)).await;
+        }
+        // The reader takes the end of this pipe for the order to stop. A stop drops this future, and so closes it.
+        let (stop, _running) = std::io::pipe()?;
+        let Some(delay) = lifetime.delay_stop() else { return pending().await };
+        let ended = on_own_thread(move || {
+            let ended = stdin::feed(&handle, state.as_deref(), &stop);
+            drop(delay);
+            ended
+        });
+        ended.await
+    };
     lifetime.drive(controller, source, move |run| reconciler.clone().reconcile(run, None)).await
 }
 

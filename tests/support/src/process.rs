@@ -15,10 +15,23 @@ pub struct Process {
 impl Process {
     /// Starts `command` with a pipe for its input, and both of its outputs in one log.
     pub fn start(command: &mut Command) -> Self {
+        Self::start_redirected(command, |command| command)
+    }
+
+    /// As [`start`](Self::start), with only the input and outputs that `redirect` does not set itself.
+    pub fn start_redirected(
+        command: &mut Command,
+        redirect: impl FnOnce(&mut Command) -> &mut Command,
+    ) -> Self {
         let output = NamedTempFile::new().expect("a temporary file");
         let log = || output.as_file().try_clone().expect("a file descriptor");
-        let child = command.stdin(Stdio::piped()).stdout(log()).stderr(log()).spawn();
+        let child = redirect(command.stdin(Stdio::piped()).stdout(log()).stderr(log())).spawn();
         Self { child: child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")), output }
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).expect("a child of ours");
     }
 
     /// Its process id.
@@ -52,7 +65,7 @@ impl Process {
     #[track_caller]
     pub fn terminate(&mut self) -> ExitStatus {
         if self.child.try_wait().expect("a child of ours").is_none() {
-            kill_process(Pid::from_child(&self.child), Signal::TERM).expect("a child of ours");
+            self.signal(Signal::TERM);
         }
         self.wait()
     }

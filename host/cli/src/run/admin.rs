@@ -22,7 +22,10 @@ impl Args {
     /// Starts serving if `--admin` was given, until the server is dropped.
     pub async fn serve(self) -> anyhow::Result<Option<Server>> {
         let Some(address) = self.admin else { return Ok(None) };
-        let admin = self.token.read()?.iter().try_fold(Admin::new(), |admin, token| admin.token(token))?;
+        // The token's file may be a pipe, and waiting for it must not hold up a signal.
+        let token = tokio::task::spawn_blocking(move || self.token.read()).await??;
+        let admin =
+            token.iter().try_fold(Admin::new().expects_controller(), |admin, token| admin.token(token))?;
         admin.serve(address).await.map(Some).map_err(|error| match error {
             AdminError::NeedsToken { .. } => anyhow!("{error}; {}", token::ADVICE),
             _ => error.into(),

@@ -13,36 +13,57 @@ use super::lifetime::Lifetime;
 use super::program;
 use super::reconciler::cause_name;
 use super::report::conclude;
+use super::watchdog::Watchdog;
 
 pub struct Command {
     program: OsString,
     arguments: Vec<OsString>,
+    /// What the environment holds for paceline alone.
+    secret_variables: Vec<OsString>,
     has_started: AtomicBool,
     lifetime: Lifetime,
+    watchdog: Watchdog,
 }
 
 impl Command {
     /// Refuses a program that cannot be started, without waiting for the first event.
-    pub fn new(program: &OsStr, arguments: &[OsString], lifetime: Lifetime) -> anyhow::Result<Self> {
+    pub fn new(
+        program: &OsStr,
+        arguments: &[OsString],
+        controller: &str,
+        lifetime: Lifetime,
+    ) -> anyhow::Result<Self> {
         if let Err(problem) = program::check(Path::new(program)) {
             anyhow::bail!("cannot start {}: {problem}", program.display());
         }
         let has_started = AtomicBool::new(false);
-        Ok(Self { program: program.to_owned(), arguments: arguments.to_vec(), has_started, lifetime })
+        let is_secret = |name: &OsString| {
+            name == "PACELINE_ADMIN_TOKEN" || name.as_encoded_bytes().starts_with(b"PACELINE_STORE_")
+        };
+        let secret_variables = std::env::vars_os().map(|(name, _)| name).filter(is_secret).collect();
+        let watchdog = Watchdog::start(controller);
+        Ok(Self {
+            program: program.to_owned(),
+            arguments: arguments.to_vec(),
+            secret_variables,
+            has_started,
+            lifetime,
+            watchdog,
+        })
     }
 
     pub async fn reconcile(&self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+        self.watchdog.wait_for_leftovers().await;
         let mut group = self.start(&run, input.is_some())?;
         let abandoned = CancellationToken::new();
         let _when_dropped = abandoned.clone().drop_guard();
         // A timeout drops this future. The task outlives it, and holds the key until the group is gone.
         let task = tokio::spawn(async move {
-            let result = abandoned.run_until_cancelled(group.finish(input)).await;
-            group.kill().await;
+            let result = group.finish(input, &abandoned).await;
             drop(run);
             result
         });
-        let (status, output, errors) = task.await?.expect("only dropping this future abandons the task")?;
+        let (status, output, errors) = task.await??;
         conclude(status, &output, &errors)
     }
 
@@ -54,9 +75,11 @@ impl Command {
             .env("PACELINE_CAUSE", cause_name(run))
             .env("PACELINE_WHY", run.why().as_str())
             .env("PACELINE_FAILURES", run.failures().to_string())
-            .env_remove("PACELINE_ADMIN_TOKEN")
             .stdin(if has_input { Stdio::piped() } else { Stdio::null() });
-        let group = Group::start(&mut command);
+        for name in &self.secret_variables {
+            command.env_remove(name);
+        }
+        let group = Group::start(&mut command, self.watchdog.register());
         self.has_started.fetch_or(group.is_ok(), Ordering::Relaxed);
         group.map_err(|error| {
             let advice = program::advice(&error).map(|advice| format!("; {advice}"));

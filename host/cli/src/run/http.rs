@@ -30,6 +30,13 @@ pub struct Args {
     http: Vec<String>,
 }
 
+impl Args {
+    /// As they were given, with any passwords.
+    pub fn urls(&self) -> &[String] {
+        &self.http
+    }
+}
+
 /// Reconciles by a POST.
 pub struct Http {
     pool: Pool,

@@ -2,16 +2,21 @@
 
 use std::pin::pin;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Context;
-use paceline::{Controller, Done, Failure, Run};
+use futures_util::FutureExt;
+use paceline::{Controller, Done, Failure, Handle, Run};
 use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio_util::sync::CancellationToken;
 
-/// What a shell reports for a process that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+/// The longest that a stop waits for a source to pass on what it has read, or for the save after a second
+/// Ctrl-C.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How a source's input ended.
 #[derive(Default)]
@@ -27,7 +32,18 @@ pub struct Lifetime {
     stopping: CancellationToken,
     /// The runs in flight are not waited for.
     aborting: CancellationToken,
-    fatal: Arc<Mutex<Option<anyhow::Error>>>,
+    shared: Arc<Shared>,
+    /// Sources hold it for reading while they have input that the controller has not been told of.
+    unsent_input: Arc<RwLock<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    fatal: Mutex<Option<anyhow::Error>>,
+    /// The signal that began the stop.
+    signal: OnceLock<SignalKind>,
+    /// Start-up is over, so a stop has a controller to wait for.
+    is_driving: AtomicBool,
 }
 
 impl Lifetime {
@@ -37,22 +53,48 @@ impl Lifetime {
         let mut interrupt = signal(SignalKind::interrupt()).context("cannot listen for SIGINT")?;
         let hangup = is_hangup_fatal().then(|| signal(SignalKind::hangup()));
         let mut hangup = hangup.transpose().context("cannot listen for SIGHUP")?;
-        let (stopping, aborting) = (CancellationToken::new(), CancellationToken::new());
-        let lifetime =
-            Self { once, stopping: stopping.clone(), aborting: aborting.clone(), fatal: Arc::default() };
+        let lifetime = Self {
+            once,
+            stopping: CancellationToken::new(),
+            aborting: CancellationToken::new(),
+            shared: Arc::default(),
+            unsent_input: Arc::default(),
+        };
+        let Self { stopping, aborting, shared, .. } = lifetime.clone();
         tokio::spawn(async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
-                Some(()) = async { hangup.as_mut()?.recv().await } => {}
-            }
-            tracing::info!("stopping once the runs in flight have finished; Ctrl-C kills them");
+            let signal = tokio::select! {
+                _ = terminate.recv() => SignalKind::terminate(),
+                _ = interrupt.recv() => SignalKind::interrupt(),
+                Some(()) = async { hangup.as_mut()?.recv().await } => SignalKind::hangup(),
+            };
+            shared.signal.get_or_init(|| signal);
             stopping.cancel();
+            tracing::info!("stopping once the runs in flight have finished; Ctrl-C kills them");
             // Not a second SIGTERM: `timeout` and some supervisors send one to the process and one to its group.
             interrupt.recv().await;
             aborting.cancel();
         });
         Ok(lifetime)
+    }
+
+    /// Runs `whole`, which starts up and then calls [`drive`](Self::drive). A signal ends start-up at once.
+    pub async fn supervise(
+        &self,
+        whole: impl Future<Output = anyhow::Result<ExitCode>>,
+    ) -> anyhow::Result<ExitCode> {
+        let mut whole = pin!(whole);
+        let result = self.stopping.run_until_cancelled(&mut whole).await;
+        match (result, self.shared.is_driving.load(SeqCst)) {
+            (Some(result), true) | (Some(result @ Err(_)), false) => result,
+            (None, true) => whole.await,
+            (_, false) => Ok(self.stopped_early()),
+        }
+    }
+
+    /// Puts off the controller's last save until the guard is dropped, for a source that takes keys from its
+    /// input. None if it is time to stop, so that nothing more may be taken.
+    pub fn delay_stop(&self) -> Option<OwnedRwLockReadGuard<()>> {
+        self.unsent_input.clone().try_read_owned().ok().filter(|_| !self.stopping.is_cancelled())
     }
 
     /// Whether `--once` was given, so that a source should end after its first listing.
@@ -67,7 +109,7 @@ impl Lifetime {
 
     /// Stops as a signal does, and then exits with `error`.
     pub fn fail(&self, error: anyhow::Error) {
-        self.fatal.lock().get_or_insert(error);
+        self.shared.fatal.lock().get_or_insert(error);
         self.stopping.cancel();
     }
 
@@ -83,44 +125,80 @@ impl Lifetime {
         Reconcile: Fn(Run) -> Running + Send + Sync + 'static,
         Running: Future<Output = Result<Done, Failure>> + Send + 'static,
     {
+        self.shared.is_driving.store(true, SeqCst);
         let handle = controller.handle();
-        let mut code = ExitCode::SUCCESS;
-        let feed = async {
+        let mut input = None;
+        let feed = self.stopping.run_until_cancelled(async {
             match source.await {
                 Err(error) => self.fail(error),
                 Ok(ended) if self.once => {
-                    let gave_up = handle.settled().await.gave_up;
-                    code = self.verdict(&ended, gave_up);
+                    input = Some(ended);
+                    handle.settled().await;
                     self.stopping.cancel();
                 }
                 Ok(_) => tracing::info!("the input has ended; retries go on until a signal (see --once)"),
             }
+        });
+        let shutdown = async {
+            self.stopping.cancelled().await;
+            let _ = tokio::time::timeout(STOP_TIMEOUT, self.unsent_input.write()).await;
         };
-        let feed = self.stopping.run_until_cancelled(feed);
-        let both = async { tokio::join!(controller.run(reconcile, self.shutdown()), feed).0 };
-        let Some(result) = self.aborting.run_until_cancelled(pin!(both)).await else {
-            tracing::warn!("killing the runs in flight; the state is as it was last saved");
-            return Ok(ExitCode::from(INTERRUPTED));
+        let result = {
+            let mut both = pin!(async { tokio::join!(controller.run(reconcile, shutdown), feed).0 });
+            match self.aborting.run_until_cancelled(&mut both).await {
+                Some(result) => result,
+                None => return self.abort(handle.clone()).await,
+            }
         };
-        if let Some(error) = self.fatal.lock().take() {
+        if let Some(error) = self.shared.fatal.lock().take() {
             return Err(error);
         }
         result?;
-        Ok(code)
+        match input.zip(handle.settled().now_or_never()) {
+            Some((input, settled)) => verdict(&input, settled.gave_up),
+            None => Ok(self.stopped_early()),
+        }
     }
 
-    fn verdict(&self, ended: &Ended, gave_up: usize) -> ExitCode {
-        if gave_up > 0 {
-            tracing::error!("{gave_up} of the keys gave up");
+    /// Saves the state as it is, in which the runs in flight are still owed.
+    async fn abort(&self, handle: Handle) -> anyhow::Result<ExitCode> {
+        tracing::warn!("killing the runs in flight");
+        let save = async {
+            drop(self.unsent_input.write().await);
+            tokio::task::spawn_blocking(move || handle.save_state_file()).await
+        };
+        match tokio::time::timeout(STOP_TIMEOUT, save).await {
+            Ok(saved) => saved??,
+            Err(_) => tracing::warn!("the save takes too long; the state is as it was last saved"),
         }
-        if ended.skipped > 0 {
-            self.fail(anyhow::anyhow!(
-                "{} of the input's entries could not be used; see above",
-                ended.skipped
-            ));
-        }
-        if gave_up > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+        Ok(ended_by(SignalKind::interrupt()))
     }
+
+    /// The exit code after a signal, which is a failure only if `--once` was to finish some work.
+    fn stopped_early(&self) -> ExitCode {
+        if !self.once {
+            return ExitCode::SUCCESS;
+        }
+        tracing::error!("stopped before the work of --once was done");
+        self.shared.signal.get().map_or(ExitCode::FAILURE, |signal| ended_by(*signal))
+    }
+}
+
+fn verdict(input: &Ended, gave_up: usize) -> anyhow::Result<ExitCode> {
+    if gave_up > 0 {
+        tracing::error!("{gave_up} of the keys gave up");
+    }
+    anyhow::ensure!(
+        input.skipped == 0,
+        "{} of the input's entries could not be used; see above",
+        input.skipped
+    );
+    Ok(if gave_up > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+/// What a shell reports for a process that this signal ended.
+fn ended_by(signal: SignalKind) -> ExitCode {
+    ExitCode::from(128 + signal.as_raw_value() as u8)
 }
 
 /// False under `nohup`, and where there is no `/proc` to say: asking `sigaction` takes unsafe code.

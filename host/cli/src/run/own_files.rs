@@ -10,8 +10,10 @@ use anyhow::ensure;
 
 #[derive(Clone)]
 pub struct OwnFiles {
-    /// In folders without symlinks, as a watch reports them.
-    paths: Vec<PathBuf>,
+    /// Each option, and the path that it gives.
+    given: Vec<(&'static str, PathBuf)>,
+    /// The same in folders without symlinks, as a watch reports them.
+    resolved: Vec<(&'static str, PathBuf)>,
     /// The device and inode of what standard output and standard error lead to.
     outputs: Vec<(u64, u64)>,
 }
@@ -19,42 +21,55 @@ pub struct OwnFiles {
 impl OwnFiles {
     /// Refuses one file in two roles, since one would overwrite the other.
     pub fn new(config: Option<&Path>, state: Option<&Path>, record: Option<&Path>) -> anyhow::Result<Self> {
-        let mut files: Vec<(&str, PathBuf)> = Vec::new();
-        for (option, path) in [("--config", config), ("--state", state), ("--record", record)] {
-            // Whoever opens it reports a path that leads nowhere.
-            for path in
-                path.into_iter().flat_map(|path| [in_real_folder(path), path.canonicalize().ok()]).flatten()
-            {
-                for (other, taken) in &files {
-                    ensure!(*other == option || *taken != path, "{other} and {option} name the same file");
-                }
-                files.push((option, path));
+        let options = [("--config", config), ("--state", state), ("--record", record)];
+        let given =
+            options.into_iter().filter_map(|(option, path)| Some((option, path?.to_owned()))).collect();
+        let outputs = [identity(io::stdout().as_fd()), identity(io::stderr().as_fd())];
+        let mut files =
+            Self { given, resolved: Vec::new(), outputs: outputs.into_iter().flatten().collect() };
+        files.resolve();
+        for (option, path) in &files.resolved {
+            for (other, taken) in files.resolved.iter().filter(|(other, _)| other != option) {
+                ensure!(taken != path, "{option} and {other} name the same file");
+                ensure!(
+                    *other != "--state" || !belongs_to(path, other, taken),
+                    "{option} names a file that --state keeps beside its own"
+                );
             }
         }
-        let outputs = [identity(io::stdout().as_fd()), identity(io::stderr().as_fd())];
-        let paths = files.into_iter().map(|(_, path)| path).collect();
-        Ok(Self { paths, outputs: outputs.into_iter().flatten().collect() })
+        Ok(files)
+    }
+
+    /// Follows their symlinks, which a new revision of a ConfigMap or a checkout points elsewhere.
+    pub fn resolve(&mut self) {
+        self.resolved.clear();
+        for (option, path) in &self.given {
+            // Whoever opens it reports a path that leads nowhere.
+            let paths = [in_real_folder(path), path.canonicalize().ok()].into_iter().flatten();
+            self.resolved.extend(paths.map(|path| (*option, path)));
+        }
     }
 
     pub fn include(&self, path: &Path, found: &Metadata) -> bool {
-        self.outputs.contains(&(found.dev(), found.ino()))
-            || self.paths.iter().any(|own| belongs_to(path, own))
+        self.outputs.contains(&(found.dev(), found.ino())) || self.include_name(path)
     }
 
     pub fn include_path(&self, path: &Path) -> bool {
-        fs::metadata(path).map_or_else(
-            |_| self.paths.iter().any(|own| belongs_to(path, own)),
-            |found| self.include(path, &found),
-        )
+        fs::metadata(path).map_or_else(|_| self.include_name(path), |found| self.include(path, &found))
+    }
+
+    fn include_name(&self, path: &Path) -> bool {
+        self.resolved.iter().any(|(option, own)| belongs_to(path, option, own))
     }
 }
 
-/// Whether `path` is `own`, the draft of it, or an earlier one that was set aside.
-fn belongs_to(path: &Path, own: &Path) -> bool {
+/// Whether `path` is `own`, or one of the files that are kept beside it.
+fn belongs_to(path: &Path, option: &str, own: &Path) -> bool {
     let added = path.as_os_str().as_encoded_bytes().strip_prefix(own.as_os_str().as_encoded_bytes());
-    added.is_some_and(|added| {
-        matches!(added, b"" | b".new" | b".previous") || added.starts_with(b".unreadable-")
-    })
+    let Some(added) = added.and_then(|added| str::from_utf8(added).ok()) else { return false };
+    matches!(added, "" | ".new" | ".previous")
+        || added.starts_with(".unreadable-")
+        || option == "--state" && matches!(added, ".lock" | ".journal" | ".journal.new" | ".stdin")
 }
 
 fn in_real_folder(path: &Path) -> Option<PathBuf> {

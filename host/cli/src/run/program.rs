@@ -15,7 +15,7 @@ pub fn check(program: &Path) -> Result<(), String> {
 }
 
 /// None if there is no PATH, so that the system's default applies.
-fn find(program: &Path) -> Result<Option<PathBuf>, String> {
+pub fn find(program: &Path) -> Result<Option<PathBuf>, String> {
     let runnable = |path: PathBuf| match fs::metadata(&path) {
         Ok(file) if file.is_file() && file.permissions().mode() & 0o111 != 0 => Ok(path),
         Ok(_) => Err("it is not an executable file; try chmod +x".to_owned()),

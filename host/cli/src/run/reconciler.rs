@@ -7,6 +7,7 @@ use paceline::{Cause, Done, Failure, Run};
 
 use super::command::Command;
 use super::http::Http;
+use crate::console::Stream;
 
 pub enum Action {
     Command(Command),
@@ -28,6 +29,9 @@ impl Reconciler {
 
     /// One run. A command gets `input` on its standard input.
     pub async fn reconcile(self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+        // Each run adds to the log, which must not outgrow a slow reader.
+        Stream::Errors.wait_for_room().await;
+        Stream::Output.wait_for_room().await;
         if !self.quotas.is_empty() {
             // A permit that nobody reports hears how the run went.
             let _permit = run.take(self.quotas.iter().map(Quota::named))?;

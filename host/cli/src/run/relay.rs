@@ -1,55 +1,85 @@
 //! Passes a command's output on in whole lines, so that those of parallel runs do not mix.
 
-use std::io::{self, Write};
+use std::io;
 use std::mem;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
+use std::process::Stdio;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::unix::pipe::Receiver;
+use tokio::process::Command;
+use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
+
+use crate::console::{Stream, whole_characters};
 
 /// A longer line is passed on in pieces, and only its start is kept.
 pub const MAX_LINE_BYTES: usize = 64 * 1024;
 
-#[derive(Clone, Copy)]
-pub enum Outlet {
-    Output,
-    Errors,
-}
-
-impl Outlet {
-    async fn write(self, bytes: Vec<u8>) {
-        if bytes.is_empty() {
-            return;
-        }
-        // A reader that has gone away is no reason to fail the run.
-        let _ = tokio::task::spawn_blocking(move || match self {
-            Self::Output => io::stdout().write_all(&bytes).and_then(|()| io::stdout().flush()),
-            Self::Errors => io::stderr().write_all(&bytes),
-        })
-        .await;
-    }
-}
+/// One for each pipe of a background process that paceline holds itself.
+static BACKGROUND_PIPES: Semaphore = Semaphore::const_new(16);
+/// For each stream, the writing end of a pipe that carries the output of all other background processes.
+static SHARED_PIPES: [OnceCell<OwnedFd>; 2] = [const { OnceCell::const_new() }; 2];
 
 /// Passes on all that was written before `exited`, and returns its last line that is not blank.
 ///
 /// It does not wait for the pipe to close, which a process left in the background may never do.
-pub async fn relay(
-    mut pipe: impl AsyncRead + AsFd + Unpin + Send + 'static,
-    outlet: Outlet,
-    exited: &CancellationToken,
-) -> Vec<u8> {
+pub async fn relay(mut pipe: Receiver, stream: Stream, exited: &CancellationToken) -> Vec<u8> {
     let mut lines = Lines::default();
-    lines.copy(&mut pipe, outlet, exited).await;
+    exited.run_until_cancelled(lines.copy(&mut pipe, stream, Pace::Reader)).await;
     let unread = rustix::io::ioctl_fionread(&pipe).unwrap_or(0);
-    let never = CancellationToken::new();
-    lines.copy((&mut pipe).take(unread), outlet, &never).await;
-    let last = lines.finish(outlet).await;
-    tokio::spawn(async move {
-        let mut later = Lines::default();
-        later.copy(pipe, outlet, &never).await;
-        later.finish(outlet).await;
-    });
+    lines.copy((&mut pipe).take(unread), stream, Pace::AtOnce).await;
+    let last = lines.finish(stream);
+    if !is_finished(&pipe)
+        && let Err(error) = relay_in_background(pipe, stream).await
+    {
+        tracing::warn!("cannot pass on the output of what a command left in the background: {error}");
+    }
     last
+}
+
+/// Whether the pipe is empty and has no writer left.
+fn is_finished(pipe: &Receiver) -> bool {
+    let mut polled = [PollFd::new(pipe, PollFlags::IN)];
+    let is_closed =
+        poll(&mut polled, Some(&Timespec::default())).is_ok() && polled[0].revents().contains(PollFlags::HUP);
+    is_closed && rustix::io::ioctl_fionread(pipe) == Ok(0)
+}
+
+/// Closing the pipe would kill its writer with SIGPIPE, and keeping every such pipe would use up the
+/// descriptors that runs need. So past the first few, each goes to a `cat`, which ends when the writer does.
+async fn relay_in_background(pipe: Receiver, stream: Stream) -> io::Result<()> {
+    if let Ok(permit) = BACKGROUND_PIPES.try_acquire() {
+        tokio::spawn(async move {
+            relay_to_end(pipe, stream).await;
+            drop(permit);
+        });
+        return Ok(());
+    }
+    let open = async || {
+        let (sender, receiver) = tokio::net::unix::pipe::pipe()?;
+        tokio::spawn(relay_to_end(receiver, stream));
+        sender.into_blocking_fd()
+    };
+    let shared = SHARED_PIPES[stream as usize].get_or_try_init(open).await?;
+    let mut cat = Command::new("cat");
+    cat.stdin(pipe.into_blocking_fd()?).stdout(shared.try_clone()?).stderr(Stdio::null()).process_group(0);
+    // tokio reaps a child that is dropped.
+    cat.spawn().map(drop)
+}
+
+async fn relay_to_end(pipe: Receiver, stream: Stream) {
+    let mut lines = Lines::default();
+    lines.copy(pipe, stream, Pace::Reader).await;
+    lines.finish(stream);
+}
+
+#[derive(PartialEq)]
+enum Pace {
+    /// A slow reader of the stream slows the writer of the pipe.
+    Reader,
+    AtOnce,
 }
 
 #[derive(Default)]
@@ -61,10 +91,14 @@ struct Lines {
 }
 
 impl Lines {
-    async fn copy(&mut self, mut pipe: impl AsyncRead + Unpin, outlet: Outlet, stop: &CancellationToken) {
+    /// Cancelling it loses nothing that was read.
+    async fn copy(&mut self, mut pipe: impl AsyncRead + Unpin, stream: Stream, pace: Pace) {
         let mut piece = vec![0; 16 * 1024];
-        while let Some(Ok(length @ 1..)) = stop.run_until_cancelled(pipe.read(&mut piece)).await {
-            outlet.write(self.add(&piece[..length])).await;
+        while let Ok(length @ 1..) = pipe.read(&mut piece).await {
+            stream.relay(&self.add(&piece[..length]));
+            if pace == Pace::Reader {
+                stream.wait_for_room().await;
+            }
         }
     }
 
@@ -81,7 +115,7 @@ impl Lines {
         self.unwritten.extend_from_slice(piece);
         let ready = match piece.iter().rposition(|byte| *byte == b'\n') {
             Some(end) => held + end + 1,
-            None if self.unwritten.len() > MAX_LINE_BYTES => self.unwritten.len(),
+            None if self.unwritten.len() > MAX_LINE_BYTES => whole_characters(&self.unwritten),
             None => return Vec::new(),
         };
         let rest = self.unwritten.split_off(ready);
@@ -95,10 +129,10 @@ impl Lines {
         self.current.clear();
     }
 
-    async fn finish(mut self, outlet: Outlet) -> Vec<u8> {
+    fn finish(mut self, stream: Stream) -> Vec<u8> {
         // Or the next run's output would continue this line.
         if !self.current.is_empty() {
-            outlet.write(self.add(b"\n")).await;
+            stream.relay(&self.add(b"\n"));
         }
         self.last
     }
@@ -115,6 +149,14 @@ mod tests {
         assert_eq!(lines.add(b"o"), b"");
         assert_eq!(lines.add(b"\n \r\n\n"), b"two\n \r\n\n");
         assert_eq!(lines.last, b"two\n");
+    }
+
+    #[test]
+    fn a_long_line_is_not_split_inside_a_character() {
+        let mut lines = Lines::default();
+        for piece in "漢".repeat(100_000).as_bytes().chunks(1000) {
+            assert!(str::from_utf8(&lines.add(piece)).is_ok());
+        }
     }
 
     #[test]

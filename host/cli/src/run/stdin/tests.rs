@@ -1,0 +1,158 @@
+use paceline::{Cause, Event};
+use serde_json::json;
+
+use super::decoder::Decoder;
+use super::entry::MAX_ENTRY_BYTES;
+use super::splitter::Splitter;
+
+type Events = Vec<Result<Event, String>>;
+
+/// With `restarts`, the decoder and the splitter are saved and restored after each piece.
+fn read_in_pieces(bytes: &[u8], piece: usize, restarts: bool) -> Events {
+    let (mut decoder, mut splitter, mut events) = (Decoder::default(), Splitter::default(), Vec::new());
+    let mut send = |entry: super::Entry| {
+        events.push(entry.event.map_err(|problem| format!("line {}: {problem}", entry.line)));
+    };
+    for piece in bytes.chunks(piece) {
+        splitter.push(&decoder.decode(piece), &mut send);
+        if restarts {
+            decoder = Decoder::restore(decoder.save());
+            splitter = serde_json::from_value(serde_json::to_value(splitter).unwrap()).unwrap();
+        }
+    }
+    splitter.push(&decoder.decode(&[]), &mut send);
+    splitter.finish(&mut send);
+    events
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Events {
+    read_in_pieces(bytes.as_ref(), 8192, false)
+}
+
+fn keys(events: &Events) -> Vec<&str> {
+    events.iter().flatten().map(Event::key).collect()
+}
+
+#[test]
+fn every_way_to_save_the_input_gives_the_same_events_wherever_a_read_or_a_process_ends() {
+    let clean = "é 𝄞\n{\"key\":\"b\",\n \"cause\":\"deleted\"}\n[\"c\",\n\"d\"]\n";
+    let windows = format!("\u{feff}{}", clean.replace('\n', "\r\n\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let expected =
+        [("é 𝄞", Cause::Changed), ("b", Cause::Deleted), ("c", Cause::Changed), ("d", Cause::Changed)]
+            .map(|(key, cause)| Ok(Event::new(key, cause)));
+    for bytes in [clean.as_bytes(), clean.trim_end().as_bytes(), windows.as_bytes(), &utf16] {
+        for piece in [1, 2, 3, 5, 7, 8192] {
+            assert_eq!(read_in_pieces(bytes, piece, false), expected);
+            assert_eq!(read_in_pieces(bytes, piece, true), expected);
+        }
+    }
+}
+
+#[test]
+fn json_gives_the_same_events_however_it_is_laid_out() {
+    let objects = [json!({"key": "a}\"", "labels": {"key": "[x"}}), json!({"key": "b\\", "cause": "listed"})];
+    let expected = read(format!("{}\n{}", objects[0], objects[1]));
+    assert_eq!(keys(&expected), ["a}\"", "b\\"]);
+    let (list, [a, b]) = (json!(objects), &objects);
+    let layouts = [
+        format!("{a:#}\n{b:#}\n"),
+        format!("{a:#}{b:#}"),
+        format!("{a} {b}"),
+        format!("{a},\n{b},\n"),
+        format!("{list}"),
+        format!("{list:#}"),
+        format!("{list:#}").replace("  ", ""),
+        format!("[{a}\n,{b}\n]"),
+        format!("[]\n[{a}][\n]\n[ {b} ]"),
+    ];
+    for layout in layouts {
+        assert_eq!(read(&layout), expected, "{layout}");
+    }
+}
+
+#[test]
+fn a_list_on_one_line_may_be_longer_than_an_entry() {
+    let all = Vec::from_iter((0..40_000).map(|number| format!("key-{number}")));
+    assert_eq!(keys(&read(json!(all).to_string())), all);
+}
+
+#[test]
+fn a_key_may_look_a_little_like_json() {
+    let lines = ["[::1]:80", "[prod] web", "[2024-01-01]", "a]", "}x", "\"quoted\"", "12", "null"];
+    assert_eq!(keys(&read(lines.join("\n"))), lines);
+}
+
+#[test]
+fn a_bad_entry_says_why_and_the_next_is_read() {
+    let long = "x".repeat(3 * MAX_ENTRY_BYTES);
+    let long_object = format!("{:#}", json!({ "key": "a", "labels": { "b": long } }));
+    let cases: [(&[u8], &str); _] = [
+        (long.as_bytes(), "256 KiB"),
+        (long_object.as_bytes(), "256 KiB"),
+        (b"caf\xe9", "UTF-8"),
+        (b"[\"caf\xe9\"]", "UTF-8"),
+        (b"a\0b", "NUL"),
+        (b"a\rb", "carriage return"),
+        (br#"{"key":""}"#, "empty"),
+        (br#"{"key":"a","cause":"edited"}"#, "`changed`"),
+        (br#"{"kye":"a"}"#, "`key`"),
+        (br#"{"key":"a""#, "column 10"),
+        (br#"{"key":"a"#, "line 1: EOF while parsing a string"),
+        (br#"{"key":"a"} b"#, "column 13"),
+        (b"{\"key\":\"a\nb\"}", "line 1"),
+        (b"{\n  \"key\": \"a\",\n  \"cause\": 1\n}", "line 3"),
+        (b"{\n  \"items\": [\n    {\n      \"key\": \"a\"\n    }\n  ]\n}", "`items`"),
+        (b"[1]", "expected a string"),
+        (b"['a']", "column 2"),
+        (br#"["a, "b", "c"]"#, "the rest of its list"),
+        (br#""key": "a","#, "a piece of JSON"),
+        (b"  },", "a piece of JSON"),
+    ];
+    for (entry, cause) in cases {
+        let events = read([entry, b"\nnext"].concat());
+        assert!(events[0].as_ref().is_err_and(|problem| problem.contains(cause)), "{cause}: {events:?}");
+        assert_eq!(events[1..], [Ok(Event::new("next", Cause::Changed))], "{cause}");
+    }
+}
+
+#[test]
+fn a_bad_element_costs_only_itself() {
+    let events = read(r#"["a", 1, {"kye":"b"}, null, ["c"], {"key":"d"}]"#);
+    assert_eq!((keys(&events), events.len()), (vec!["a", "d"], 6));
+}
+
+#[test]
+fn what_follows_a_pretty_value_that_was_cut_short_is_reported_until_the_next_value() {
+    let events = read("{\n  \"key\": \"a\",\nb\nc\n{\n  \"key\": \"d\"\n}\ne\n");
+    assert_eq!(keys(&events), ["d", "e"]);
+    assert!(matches!(&events[..2], [Err(b), Err(c)] if b.contains("line 3") && c.contains("line 4")));
+}
+
+#[test]
+fn no_damage_to_json_runs_a_fragment() {
+    let objects = json!([{"key": "aa", "labels": {"tier": "gold"}}, {"cause": "listed", "key": "bb"}]);
+    let samples = [
+        format!("{:#}\n{:#}\n", objects[0], objects[1]),
+        format!("{}\n{}\n", objects[0], objects[1]),
+        format!("{objects:#}\n"),
+        format!("{:#}\n", json!(["aa", "bb", "aa"])),
+        format!("{}\n", json!(["aa", "bb", "aa"])),
+    ];
+    for sample in &samples {
+        // A value that has lost its first character, or has one before it, is no longer meant as JSON.
+        let starts_value =
+            |at: usize| at == 0 || sample[..at].ends_with("}\n") && sample[at..].starts_with('{');
+        for at in (0..sample.len()).filter(|at| !starts_value(*at)) {
+            let (before, after) = sample.split_at(at);
+            let mut damaged = vec![before.to_owned(), format!("{before}{}", &after[1..])];
+            damaged.extend("\"{}[],:\n".chars().map(|extra| format!("{before}{extra}{after}")));
+            for text in damaged {
+                let events = read(&text);
+                // Damage inside a key's quotes leaves valid JSON, with another key.
+                let is_whole = |key: &&str| key.len() <= 3 && key.contains(['a', 'b']) && !key.contains('"');
+                assert!(keys(&events).iter().all(is_whole), "{text}\n{events:?}");
+            }
+        }
+    }
+}

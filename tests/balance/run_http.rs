@@ -1,11 +1,11 @@
 //! `paceline run --http`, against backends on loopback.
 
 use std::convert::Infallible;
-use std::io::Write;
-use std::net::SocketAddr;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{fs, future};
 
 use axum::body::Body;
@@ -14,8 +14,10 @@ use axum::{Json, Router};
 use futures_util::stream;
 use http::header::{AUTHORIZATION, LOCATION, RETRY_AFTER};
 use http::{HeaderMap, StatusCode, Uri};
-use paceline_test_support::Process;
+use paceline_test_support::{Process, wait_for};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::backend::{refusing, serve};
@@ -60,6 +62,11 @@ impl Backend {
 
 /// Runs until every key has succeeded or given up. Gives the exit code and the log.
 fn run_once(policy_file: &str, urls: &[String], keys: &str) -> (i32, String) {
+    let (mut process, _folder) = start_once(policy_file, urls, keys);
+    (process.wait().code().unwrap(), process.log())
+}
+
+fn start_once(policy_file: &str, urls: &[String], keys: &str) -> (Process, TempDir) {
     let (folder, (_socket, closed)) = (tempfile::tempdir().unwrap(), refusing());
     fs::write(folder.path().join("paceline.toml"), policy_file).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
@@ -71,7 +78,7 @@ fn run_once(policy_file: &str, urls: &[String], keys: &str) -> (i32, String) {
     let mut process = Process::start(&mut command);
     // It may have refused its arguments and gone.
     let _ = process.take_input().write_all(keys.as_bytes());
-    (process.wait().code().unwrap(), process.log())
+    (process, folder)
 }
 
 fn many_keys(count: usize) -> String {
@@ -162,8 +169,73 @@ fn a_url_whose_runs_time_out_is_ejected() {
     let hung = Backend::start(|_, _| Body::from_stream(stream::pending::<Result<String, Infallible>>()));
     let well = Backend::start(|_, _| ());
     let settings = "workers = 1\ntimeout = '2s'\n[health]\nfailures = 1\nmax_ejected = 1\neject_for = '1h'";
-    let (code, log) = run_once(settings, &[hung.url(), well.url()], &many_keys(4));
-    assert!(code == 0 && log.contains("ejected for 1h"), "{log}");
+    let (mut process, _folder) = start_once(settings, &[hung.url(), well.url()], &many_keys(4));
+    process.wait_for_log("ejected for 1h");
+    // A connection that closes ends the wait for its answer.
+    drop(hung);
+    assert!(process.wait().success() && !process.log().contains("closing the unanswered"));
+}
+
+/// A server whose answers the test writes, with a process whose first request to it has timed out.
+fn timed_out() -> (TcpListener, TcpStream, Process, TempDir) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    server.set_nonblocking(true).unwrap();
+    // Twice, so that the pool has another member to try.
+    let urls = vec![format!("http://{}/", server.local_addr().unwrap()); 2];
+    let (process, folder) = start_once("timeout = '1s'", &urls, "key\n");
+    let request = next_request(&server);
+    process.wait_for_log("with its request unanswered");
+    (server, request, process, folder)
+}
+
+fn next_request(server: &TcpListener) -> TcpStream {
+    wait_for("a request", || {
+        let (mut stream, mut request) = (server.accept().ok()?.0, Vec::new());
+        stream.set_nonblocking(false).unwrap();
+        while request.last() != Some(&b'}') {
+            let mut byte = [0];
+            stream.read_exact(&mut byte).ok()?;
+            request.extend(byte);
+        }
+        Some(stream)
+    })
+}
+
+#[test]
+fn a_key_whose_request_timed_out_is_not_sent_again_until_the_answer_has_ended() {
+    let (server, mut request, _process, _folder) = timed_out();
+    for part in ["HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 2\r\n\r\n", "ok"] {
+        std::thread::sleep(Duration::from_secs(1));
+        assert!(server.accept().is_err(), "it was sent again before {part:?}");
+        request.write_all(part.as_bytes()).unwrap();
+    }
+    next_request(&server);
+}
+
+#[test]
+fn a_second_ctrl_c_ends_the_wait_for_a_late_answer() {
+    let (_server, _request, mut process, _folder) = timed_out();
+    let pid = Pid::from_raw(process.id().cast_signed()).unwrap();
+    kill_process(pid, Signal::INT).unwrap();
+    process.wait_for_log("stopping");
+    kill_process(pid, Signal::INT).unwrap();
+    assert_eq!(process.wait().code(), Some(130));
+}
+
+#[test]
+fn a_403_or_503_that_asks_for_a_wait_is_throttled() {
+    let backend = Backend::start(|key, failures| match (key, failures) {
+        ("spent", 0) => (StatusCode::FORBIDDEN, [("x-ratelimit-remaining", "0")]).into_response(),
+        (_, 0) => (key.parse::<StatusCode>().unwrap(), [(RETRY_AFTER, "0.2")]).into_response(),
+        _ => ().into_response(),
+    });
+    let (_, log) = run_once("", &[backend.url()], "spent\n403\n503\n500\n");
+    for (key, outcome) in
+        [("spent", "throttled"), ("403", "throttled"), ("503", "throttled"), ("500", "failed")]
+    {
+        let key = format!("key=\"{key}\"");
+        assert!(log.lines().any(|line| line.contains(&key) && line.contains(outcome)), "{key}\n{log}");
+    }
 }
 
 #[test]

@@ -117,7 +117,7 @@ async fn run(args: Args, lifetime: Lifetime) -> anyhow::Result<ExitCode> {
         }
         None => {
             let http;
-            (builder, http) = http::Http::attach(args.http, builder).await?;
+            (builder, http) = http::Http::attach(args.http, builder, lifetime.shutdown()).await?;
             Action::Http(http)
         }
     };

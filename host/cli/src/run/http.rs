@@ -1,10 +1,14 @@
 //! `paceline run --http`: each run is a POST to one of a pool of URLs.
 
+mod exchange;
+
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use futures_util::FutureExt;
 use paceline::balance::{Call, Member, Pick, Pool};
 use paceline::internals::{Printable, truncated};
 use paceline::throttling::{Throttling, retry_after};
@@ -13,6 +17,7 @@ use reqwest::{Client, Response, StatusCode, redirect};
 use serde_json::json;
 use url::{Host, Url};
 
+use self::exchange::Shutdown;
 use super::reconciler::cause_name;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,16 +47,22 @@ pub struct Http {
     pool: Pool,
     /// By the name of their member.
     targets: HashMap<String, (Url, Client)>,
+    shutdown: Shutdown,
 }
 
 impl Http {
     /// Checks the URLs, and gives the controller the pool that holds them.
-    pub async fn attach(args: Args, builder: Builder) -> anyhow::Result<(Builder, Self)> {
-        let http = tokio::task::spawn_blocking(move || Self::new(&args.http)).await??;
+    pub async fn attach(
+        args: Args,
+        builder: Builder,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> anyhow::Result<(Builder, Self)> {
+        let shutdown = shutdown.boxed().shared();
+        let http = tokio::task::spawn_blocking(move || Self::new(&args.http, shutdown)).await??;
         Ok((builder.pool(http.pool.clone()), http))
     }
 
-    fn new(urls: &[String]) -> anyhow::Result<Self> {
+    fn new(urls: &[String], shutdown: Shutdown) -> anyhow::Result<Self> {
         let (mut members, mut targets, mut clients) = (Vec::new(), HashMap::new(), HashMap::new());
         for text in urls {
             let url = parse(text)?;
@@ -65,24 +76,38 @@ impl Http {
             members.push(Member::new(address).named(&name));
             targets.insert(name, (url, client.clone()));
         }
-        Ok(Self { pool: Pool::builder("http").members(members).build().context("--http")?, targets })
+        Ok(Self {
+            pool: Pool::builder("http").members(members).build().context("--http")?,
+            targets,
+            shutdown,
+        })
     }
 
     /// One run. `input` is the object as JSON, from a source that has one.
-    pub async fn reconcile(&self, run: &Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
-        let mut body = json!({ "key": run.key(), "cause": cause_name(run), "why": run.why().as_str(), "failures": run.failures() });
+    pub async fn reconcile(&self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+        let mut body = json!({ "key": run.key(), "cause": cause_name(&run), "why": run.why().as_str(), "failures": run.failures() });
         if let Some(object) = input {
             body["object"] = serde_json::from_slice(&object)?;
         }
+        let (body, run) = (serde_json::to_vec(&body)?, Arc::new(run));
         let mut call = Call::new().hash_key(run.key());
         let mut attempt = Attempt::new(self.pool.pick_for(&mut call)?);
         let mut attempts = 1;
         loop {
             let name = attempt.pick.member().name();
             let (url, client) = &self.targets[name];
-            let error = match client.post(url.clone()).json(&body).send().await {
-                Ok(response) => {
-                    let result = conclude(name, response).await;
+            let answering = name.to_owned();
+            let read = move |response| async move { conclude(&answering, response).await };
+            let error = match exchange::post(
+                client.post(url.clone()),
+                body.clone(),
+                &run,
+                &self.shutdown,
+                read,
+            )
+            .await
+            {
+                Ok(result) => {
                     attempt.outcome = result.as_ref().map_or_else(Failure::outcome, Done::outcome);
                     return result;
                 }

@@ -38,7 +38,7 @@ impl Reconciler {
         }
         match &*self.action {
             Action::Command(command) => command.reconcile(run, input).await,
-            Action::Http(http) => http.reconcile(&run, input).await,
+            Action::Http(http) => http.reconcile(run, input).await,
         }
     }
 }

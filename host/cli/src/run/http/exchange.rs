@@ -1,0 +1,115 @@
+//! One request and its answer, which keep their key taken for as long as the server may be at work.
+//!
+//! A server does not stop when its client stops waiting. So when a run times out after its request was sent,
+//! the connection stays open in a task that holds the [`Run`], and the key cannot start again meanwhile.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, stream};
+use paceline::Run;
+use parking_lot::Mutex;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use reqwest::{Body, RequestBuilder};
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
+use tracing::Instrument;
+
+/// A late answer is awaited for this many times as long as the run had lasted, within the two bounds.
+const LATE_FACTOR: u32 = 10;
+const MIN_LATE: Duration = Duration::from_secs(30);
+const MAX_LATE: Duration = Duration::from_secs(600);
+/// Leaves time to save the state within the 30 s that supervisors commonly allow after SIGTERM.
+const LATE_AT_SHUTDOWN: Duration = Duration::from_secs(10);
+
+/// Completes when the process has been asked to stop.
+pub type Shutdown = futures_util::future::Shared<BoxFuture<'static, ()>>;
+
+/// Posts `json`, and has `read` take the response to its end. See the module for what dropping this does.
+pub async fn post<Answer: Send + 'static, Reading: Future<Output = Answer> + Send>(
+    request: RequestBuilder,
+    json: Vec<u8>,
+    run: &Arc<Run>,
+    shutdown: &Shutdown,
+    read: impl FnOnce(reqwest::Response) -> Reading + Send + 'static,
+) -> reqwest::Result<Answer> {
+    let request = request.header(CONTENT_TYPE, "application/json").header(CONTENT_LENGTH, json.len());
+    let unsent = Arc::new(Mutex::new(Some(json)));
+    let body = Arc::clone(&unsent);
+    let body =
+        stream::once(async move { body.lock().take().ok_or_else(|| io::Error::other("the run has ended")) });
+    let answer = async move { Ok(read(request.body(Body::wrap_stream(body)).send().await?).await) }.boxed();
+
+    let mut exchange = Exchange { answer: None, unsent, run, shutdown, began: Instant::now() };
+    let answer = exchange.answer.insert(answer).await;
+    exchange.answer = None;
+    answer
+}
+
+struct Exchange<'a, Answer: Send + 'static> {
+    /// None once it has come.
+    answer: Option<BoxFuture<'static, Answer>>,
+    /// The request's body. The connection takes it to send it, or else the drop takes it so that it never is.
+    unsent: Arc<Mutex<Option<Vec<u8>>>>,
+    run: &'a Arc<Run>,
+    shutdown: &'a Shutdown,
+    began: Instant,
+}
+
+impl<Answer: Send + 'static> Drop for Exchange<'_, Answer> {
+    fn drop(&mut self) {
+        let was_sent = self.unsent.lock().take().is_none();
+        let (true, Some(answer), Ok(runtime)) = (was_sent, self.answer.take(), Handle::try_current()) else {
+            return;
+        };
+        let (run, shutdown, lasted) = (Arc::clone(self.run), self.shutdown.clone(), self.began.elapsed());
+        let wait = async move {
+            wait_for_late(answer, lasted, shutdown).await;
+            drop(run);
+        };
+        runtime.spawn(wait.in_current_span());
+    }
+}
+
+async fn wait_for_late(answer: impl Future, run_lasted: Duration, shutdown: impl Future) {
+    let limit = run_lasted.saturating_mul(LATE_FACTOR).clamp(MIN_LATE, MAX_LATE);
+    tracing::info!(
+        "the run has ended with its request unanswered; the key waits up to {}s for that",
+        limit.as_secs()
+    );
+    let stopping = async {
+        shutdown.await;
+        sleep(LATE_AT_SHUTDOWN).await;
+    };
+    tokio::select! {
+        _ = answer => return,
+        () = sleep(limit) => {}
+        () = stopping => {}
+    }
+    tracing::warn!("closing the unanswered request; the server may still be at work when the key runs again");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_wait_for_a_late_answer_follows_the_timeout_within_bounds() {
+        const NEVER: u64 = 1_000_000;
+        let seconds = Duration::from_secs;
+        for (lasted, answered, stopped, waited) in [
+            (1, 7, NEVER, 7),
+            (1, NEVER, NEVER, 30),
+            (20, NEVER, NEVER, 200),
+            (3600, NEVER, NEVER, 600),
+            (3600, NEVER, 5, 15),
+            (3600, 8, 5, 8),
+        ] {
+            let began = Instant::now();
+            wait_for_late(sleep(seconds(answered)), seconds(lasted), sleep(seconds(stopped))).await;
+            assert_eq!(began.elapsed().as_secs(), waited, "{lasted} {answered} {stopped}");
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! The sandbox under real misbehaving guests, and the commands that inspect policies.
 
 mod check;
+mod compiling;
 mod containment;
 mod guests;
 mod list;
@@ -10,4 +11,5 @@ mod memos;
 mod questions;
 mod resources;
 mod running;
+mod shapes;
 mod shortcuts;

@@ -1,52 +1,30 @@
-//! A component's bytes, and the process-wide engine that compiles them once.
+//! A component's bytes, which are measured and compiled once for the whole process.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use wasmtime::component::Component;
-use wasmtime::{Config, Engine, OperatorCost, WasmFeatures};
 
+use super::compile::compile;
+use super::cost::Cost;
 use super::error::{PolicyErrorKind, Refusal};
-use super::limits::{MIB, STACK_BYTES};
+use super::limits::MIB;
 use super::link::Compiled;
-use super::log::shown;
 use super::source::Policy;
-
-static ENGINE: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
-    // These leave the guest for the runtime, which takes far longer than an instruction.
-    let mut cost = OperatorCost::new();
-    (cost.MemoryGrow, cost.TableGrow) = (u8::MAX, u8::MAX);
-    (cost.MemoryCopy, cost.MemoryFill, cost.MemoryInit) = (16, 16, 16);
-    (cost.TableCopy, cost.TableFill, cost.TableInit, cost.RefFunc) = (32, 32, 32, 32);
-
-    let mut config = Config::new();
-    config
-        .consume_fuel(true)
-        .operator_cost(cost)
-        .max_wasm_stack(STACK_BYTES)
-        .wasm_backtrace_max_frames(None)
-        .generate_address_map(false)
-        // The same answers on every processor.
-        .cranelift_nan_canonicalization(true)
-        .relaxed_simd_deterministic(true)
-        // An embedder's other dependencies can turn on the Cargo features behind these. Async makes every
-        // call three times slower, and the others would change which policies load.
-        .concurrency_support(false)
-        .wasm_features(WasmFeatures::CM_ASYNC | WasmFeatures::THREADS, false)
-        .wasm_features(WasmFeatures::GC | WasmFeatures::EXCEPTIONS, false);
-    Engine::new(&config)
-});
 
 /// By digest. Code lives as long as some [`Policy`] has it.
 static IN_USE: Mutex<BTreeMap<String, Weak<Code>>> = Mutex::new(BTreeMap::new());
 
 pub(super) struct Code {
+    /// Borrowed only by the standard policies.
     pub bytes: Cow<'static, [u8]>,
     pub digest: String,
+    cost: OnceLock<Result<Cost, Refusal>>,
     compiled: OnceLock<Result<Compiled, Refusal>>,
+    /// Held by the one caller that is filling `compiled`.
+    compiling: Mutex<()>,
 }
 
 impl Code {
@@ -69,13 +47,39 @@ impl Code {
             return code;
         }
         in_use.retain(|_, code| code.strong_count() > 0);
-        let code = Arc::new(Self { bytes, digest: digest.clone(), compiled: OnceLock::new() });
+        let code = Arc::new(Self {
+            bytes,
+            digest: digest.clone(),
+            cost: OnceLock::new(),
+            compiled: OnceLock::new(),
+            compiling: Mutex::new(()),
+        });
         in_use.insert(digest, Arc::downgrade(&code));
         code
     }
 
+    /// None for a standard policy, which is part of this program and needs no measuring.
+    pub fn cost(&self) -> Result<Option<Cost>, Refusal> {
+        match &self.bytes {
+            Cow::Borrowed(_) => Ok(None),
+            Cow::Owned(bytes) => self.cost.get_or_init(|| Cost::of(bytes)).clone().map(Some),
+        }
+    }
+
     pub fn compiled(&self) -> Result<&Compiled, Refusal> {
-        self.compiled.get_or_init(|| compile(&self.bytes)).as_ref().map_err(Refusal::clone)
+        let _compiling = self.compiling.lock();
+        let compiled = match self.compiled.get() {
+            Some(compiled) => compiled,
+            None => {
+                // A shortage of threads passes, so it is not kept as a verdict on these bytes.
+                let compiled = compile(&self.bytes, self.cost()?).map_err(|error| {
+                    PolicyErrorKind::Unreadable
+                        .because(format!("cannot start a thread to compile it: {error}"))
+                })?;
+                self.compiled.get_or_init(|| compiled)
+            }
+        };
+        compiled.as_ref().map_err(Refusal::clone)
     }
 }
 
@@ -91,17 +95,4 @@ fn check_header(bytes: &[u8]) -> Result<(), Refusal> {
         _ => "it is not WebAssembly; a policy is a component in the binary format, a .wasm file",
     };
     Err(PolicyErrorKind::NotAComponent.because(reason))
-}
-
-fn compile(bytes: &[u8]) -> Result<Compiled, Refusal> {
-    let engine = ENGINE.as_ref().map_err(|error| {
-        PolicyErrorKind::Incompatible.because(format!("WebAssembly cannot run on this machine: {error:#}"))
-    })?;
-    let component = Component::from_binary(engine, bytes).map_err(|error| {
-        PolicyErrorKind::NotAComponent.because(format!(
-            "it is not a valid component ({}); if it was cut short, build or copy it again",
-            shown(&error.root_cause().to_string())
-        ))
-    })?;
-    Compiled::link(&component)
 }

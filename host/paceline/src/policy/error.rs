@@ -19,7 +19,7 @@ pub enum PolicyErrorKind {
     UnknownName,
     /// The file cannot be read.
     Unreadable,
-    /// It is larger than [`Policy::MAX_BYTES`](super::Policy::MAX_BYTES).
+    /// It is larger than [`Policy::MAX_BYTES`](super::Policy::MAX_BYTES), or too costly to compile.
     TooLarge,
     /// It is empty, cut short, a core module, or not WebAssembly.
     NotAComponent,
@@ -36,6 +36,11 @@ pub enum PolicyErrorKind {
 }
 
 impl PolicyError {
+    /// For settings that the host itself refuses.
+    pub(crate) fn of_settings(origin: &str, reason: impl Into<String>) -> Self {
+        PolicyErrorKind::Settings.because(shown(&reason.into())).of(origin)
+    }
+
     /// What kind of thing was wrong.
     pub fn kind(&self) -> PolicyErrorKind {
         self.kind
@@ -62,6 +67,14 @@ impl PolicyErrorKind {
 }
 
 impl Refusal {
+    /// For bytes that do not parse or validate.
+    pub(super) fn invalid(cause: &dyn std::fmt::Display) -> Self {
+        PolicyErrorKind::NotAComponent.because(format!(
+            "it is not a valid component ({}); if it was cut short, build or copy it again",
+            shown(&cause.to_string())
+        ))
+    }
+
     pub(super) fn of(self, origin: &str) -> PolicyError {
         PolicyError { kind: self.kind, origin: shown(origin), reason: self.reason }
     }

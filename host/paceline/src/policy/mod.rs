@@ -9,12 +9,14 @@
 //   recipe, blank  instantiating, configuring and probing
 //   instance       one Store: typed calls and validated answers
 //   frame, context, wasi, memos, log   what a guest can reach during a call
-//   code, link     compiling, and checking imports and exports
+//   code, cost, compile, link   measuring, compiling, and checking imports and exports
 mod bindings;
 mod blank;
 mod chain;
 mod code;
+mod compile;
 mod context;
+mod cost;
 mod error;
 mod fault;
 mod frame;

@@ -1,5 +1,6 @@
 //! A policy before it runs: its code, its settings, and where it came from.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -11,6 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::blank::Blank;
 use super::code::Code;
+use super::cost::Cost;
 use super::error::{PolicyError, PolicyErrorKind, Refusal};
 use super::host::Host;
 use super::info::Info;
@@ -103,6 +105,44 @@ impl Policy {
     pub(crate) fn fingerprint(&self) -> String {
         let hash = Sha256::new().chain_update(self.digest()).chain_update(self.settings.to_string());
         hex::encode(&hash.finalize()[..8])
+    }
+
+    /// The estimated cost of compiling it, if it is within the limits. It compiles nothing.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn cost(&self) -> Result<u64, PolicyError> {
+        self.code
+            .cost()
+            .map(|cost| cost.unwrap_or_default().total)
+            .map_err(|refusal| refusal.of(self.origin()))
+    }
+
+    /// Checks that the policies of one file are within the limits on all of them together, so that loading a
+    /// file is bounded however many it names. It compiles nothing.
+    pub(crate) fn check_together<'a>(policies: impl IntoIterator<Item = &'a Self>) -> Result<(), String> {
+        const MAX_NAMES: usize = 256;
+        const MAX_BYTES: usize = 2 * Policy::MAX_BYTES;
+        const MAX_COST: u64 = 2 * Cost::MAX_TOTAL;
+
+        let (mut names, mut digests, mut bytes, mut cost) = (0, HashSet::new(), 0, 0);
+        for policy in policies {
+            names += 1;
+            if digests.insert(policy.digest()) {
+                bytes += policy.bytes().len();
+                // One that cannot be measured is refused, with the reason, when it is started.
+                cost += policy.code.cost().ok().flatten().map_or(0, |cost| cost.total);
+            }
+        }
+        let limit = if names > MAX_NAMES {
+            format!("{MAX_NAMES} different policies")
+        } else if bytes > MAX_BYTES {
+            format!("{} MiB of components", MAX_BYTES / MIB)
+        } else if cost > MAX_COST {
+            format!("{MAX_COST} units of cost to compile")
+        } else {
+            return Ok(());
+        };
+        Err(format!("with this policy the file is past its limit of {limit}; name fewer or smaller ones"))
     }
 
     /// Compiles the component, and asks it to describe itself. This blocks.

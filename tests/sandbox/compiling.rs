@@ -1,0 +1,202 @@
+//! The limits on what compiling may cost: what is past them is refused, and what is under them fits.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use paceline::config::Config;
+use paceline::policy::{Policy, PolicyErrorKind};
+
+use crate::guests::{assert_says, bare};
+use crate::shapes::{
+    CROWDS, FUNCTIONS, Shape, adapters, function, module, numbered, section, sections, sparse_data, stacked,
+};
+
+const MIB: usize = 1 << 20;
+
+fn component(sections: &[u8]) -> Policy {
+    Policy::from_bytes([b"\0asm\x0d\0\x01\0", sections].concat()).unwrap().with_origin("mine.wasm")
+}
+
+#[test]
+fn a_component_past_a_limit_is_refused_with_its_name_and_the_limit() {
+    let instance_types = [&[1][..], &[0x42, 1, 1].repeat(100_000), &[0x42, 0]].concat();
+    let doubling_types = stacked("(type # u8)", "(type # (tuple @ @))", 80);
+    let doubling_instances =
+        stacked("(component #)", "(component # (instance (instantiate @)) (instance (instantiate @)))", 80);
+    let long_function = |bytes: usize| function(0, &"v128.const i64x2 0 0 drop ".repeat(bytes / 19));
+    let mut cases = vec![
+        (long_function(2 * MIB), "1048576 bytes in one function"),
+        (function(0, &"f64.const 0 drop ".repeat(100_000)).repeat(17), "16777216 bytes of code"),
+        (function(0, &format!("{} {}", "loop ".repeat(33), "end ".repeat(33))), "32 levels of nested loops"),
+        (module(&format!("(type (func (param {})))", "i32 ".repeat(129))), "128 parameters and results"),
+        (module(&"(func)".repeat(1000)).repeat(37), "36000 functions"),
+        (module(&numbered(r#"(func (export "f#"))"#, 1000)).repeat(19), "36000 functions"),
+        (FUNCTIONS[0].1(20_000).repeat(120), "40000000 units of cost in all"),
+        (function(40_000, &"block end ".repeat(1000)), "800000 units of cost in one function"),
+        (
+            function(0, &format!("local.get 0 br_table {}", "0 ".repeat(60_000))).repeat(12),
+            "units of cost in all",
+        ),
+        (module(&format!("(func) (elem func {})", "0 ".repeat(30_000))), "units of cost in one function"),
+        (sparse_data().repeat(3), "33554432 bytes of initial memory contents"),
+        (module("(func) (table 1_000_000 funcref (ref.func 0))"), "100000 table elements"),
+        (module("").repeat(257), "256 nested modules and components"),
+        (sections(&format!("{}{}", "(component ".repeat(17), ")".repeat(17))), "16 levels of nested"),
+        (section(7, &instance_types), "16 levels of nested"),
+        (sections(&doubling_types), "2097152 bytes of declarations"),
+        (sections(&doubling_instances), "2097152 bytes of declarations"),
+        (section(0, &[0]).repeat(300_000), "2097152 bytes of declarations"),
+        (
+            adapters(&format!("(type $last (tuple {}))", "string ".repeat(5000)), 1),
+            "units of cost in one function",
+        ),
+    ];
+    cases.extend([
+        (FUNCTIONS[3].1(3000), "units of cost in one function"),
+        (FUNCTIONS[4].1(5000), "units of cost in one function"),
+    ]);
+    for (sections, limit) in cases {
+        let error = component(&sections).info().unwrap_err();
+        assert_eq!(error.kind(), PolicyErrorKind::TooLarge, "{limit}: {error}");
+        assert_says(&error.to_string(), "mine.wasm: it is too costly to compile");
+        assert_says(&error.to_string(), limit);
+    }
+}
+
+#[test]
+fn a_component_that_is_passed_code_to_instantiate_is_refused() {
+    for import in ["(core module)", "(component)"] {
+        let error =
+            component(&sections(&format!(r#"(component (import "a" {import}))"#))).info().unwrap_err();
+        assert_says(&error.to_string(), "imports a module or a component");
+    }
+}
+
+#[test]
+fn locals_that_stay_in_their_block_are_cheap_as_an_unoptimised_build_needs() {
+    let steps = numbered("local.get 0 local.set # local.get # if end ", 2000);
+    Policy::from_bytes([bare(&[]).bytes(), &function(2000, &steps)].concat()).unwrap().info().unwrap();
+}
+
+#[test]
+fn damaged_components_are_measured_without_a_panic() {
+    let whole = Policy::standard("immediate").unwrap();
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut refused = 0;
+    for _ in 0..400 {
+        let mut bytes = whole.bytes().to_vec();
+        // The component's own sections are at the two ends.
+        let near = random.usize(8..3000);
+        let at = [near, bytes.len() - near, random.usize(8..bytes.len())][random.usize(..3)];
+        bytes[at] = random.u8(..);
+        refused += usize::from(Policy::from_bytes(bytes).unwrap().cost().is_err());
+    }
+    assert!((1..400).contains(&refused), "{refused}");
+}
+
+#[test]
+fn a_policy_file_is_refused_for_what_its_components_cost_together() {
+    let load = |count: usize, sections: &[u8]| {
+        let serial = |number: usize| section(0, &[&[0][..], &number.to_le_bytes()].concat());
+        let file = |number| {
+            (format!("{number}.wasm"), component(&[sections, &serial(number)].concat()).bytes().to_vec())
+        };
+        let files: BTreeMap<_, _> = (1..=count).map(file).collect();
+        let text = numbered("quota.q#.policy = '#.wasm'\n", count);
+        Config::parse("many.toml", text.as_bytes(), &files).unwrap_err().to_string()
+    };
+    assert_says(&load(4, &function(0, &"loop end ".repeat(15_000))), "80000000 units of cost");
+    assert_says(&load(3, &section(0, &vec![0; 44 * MIB])), "128 MiB of components");
+    assert_says(&load(257, &[]), "256 different policies");
+}
+
+/// The largest size, to within a few per cent, for which `sections` is under the limits.
+fn largest(sections: impl Fn(usize) -> Vec<u8>) -> Vec<u8> {
+    let fits = |size| component(&sections(size)).cost().is_ok();
+    let (mut low, mut high) = (0, 16);
+    while fits(high) {
+        (low, high) = (high, high * 4);
+    }
+    while high - low > (high / 32).max(1) {
+        let middle = (low + high) / 2;
+        *(if fits(middle) { &mut low } else { &mut high }) = middle;
+    }
+    sections(low)
+}
+
+/// Compiles these at once, in a process with 1 GiB, and gives its report on time and memory.
+fn compile_in_a_gibibyte(components: &[Vec<u8>]) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    for (number, sections) in components.iter().enumerate() {
+        fs::write(folder.path().join(number.to_string()), component(sections).bytes()).unwrap();
+    }
+    let mut limited = Command::new("sh");
+    limited.args(["-c", r#"ulimit -d 1048576 && exec "$@""#, "sh"]).arg(env::current_exe().unwrap());
+    limited.args(["--include-ignored", "--nocapture", "--exact", thread::current().name().unwrap()]);
+    let output = limited.env(TO_COMPILE, folder.path()).output().unwrap();
+    let [said, logged] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{}\n{said}{logged}", output.status);
+    logged.trim().into()
+}
+
+const TO_COMPILE: &str = "PACELINE_TEST_COMPILE";
+
+/// In the process that [`compile_in_a_gibibyte`] starts, does its work and returns true.
+fn compile_if_asked() -> bool {
+    let Some(folder) = env::var_os(TO_COMPILE) else { return false };
+    let paths: Vec<PathBuf> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    thread::scope(|scope| {
+        for path in &paths {
+            // Only a component that has compiled is found to lack a policy's exports.
+            scope.spawn(move || {
+                assert_says(Policy::from_file(path).unwrap().info().unwrap_err().reason(), "not a policy")
+            });
+        }
+    });
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak: usize = peak.trim_matches(['\t', ' ', 'k', 'B']).parse().unwrap();
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    eprintln!("{} s of CPU, {} MiB", time.tv_sec, peak >> 10);
+    true
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_costliest_functions_compile_in_a_gibibyte_however_many_come_at_once() {
+    if compile_if_asked() {
+        return;
+    }
+    let shapes: [Shape; 3] = [FUNCTIONS[1].1, FUNCTIONS[3].1, FUNCTIONS[4].1];
+    compile_in_a_gibibyte(&shapes.map(|shape| largest(shape).repeat(2)));
+}
+
+/// Gives the figures in docs/sandbox.md.
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "it takes a quarter of an hour"]
+fn the_worst_shapes_just_under_the_limits_compile_in_a_gibibyte() {
+    if compile_if_asked() {
+        return;
+    }
+    let only = env::var("SHAPES").unwrap_or_default();
+    let report = |name: &str, sections: &dyn Fn() -> Vec<u8>| {
+        if only.split(',').any(|wanted| name.contains(wanted)) {
+            println!("{name}: {}", compile_in_a_gibibyte(&[sections()]));
+        }
+    };
+    let filled = |start: &[u8], one: &[u8]| largest(|copies| [start, &one.repeat(copies)].concat());
+    for (name, shape) in FUNCTIONS {
+        report(name, &|| filled(&[], &largest(shape)));
+    }
+    for (name, shape) in CROWDS {
+        report(name, &|| largest(shape));
+    }
+    report("every limit at once", &|| {
+        let start = [sparse_data().repeat(2), CROWDS[0].1(35_000)].concat();
+        let code = filled(&start, &largest(FUNCTIONS[2].1));
+        [&code[..], &section(0, &vec![0; Policy::MAX_BYTES - code.len() - 64])].concat()
+    });
+}

@@ -2,5 +2,6 @@
 
 mod cache;
 mod integrity;
+mod outages;
 mod publishing;
 mod setting;

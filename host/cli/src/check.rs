@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use paceline::policy::Slot;
+use paceline::policy::{Policy, Slot};
 use serde_json::Value;
 use tracing::subscriber::{self, NoSubscriber};
 
@@ -19,7 +19,7 @@ use self::exam::Exam;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .wasm policy, a standard policy's name, a policy file or a scenario
+    /// A .wasm policy, a standard policy's name, an oci:// reference, a policy file or a scenario
     #[arg(value_name = "FILE")]
     target: PathBuf,
     /// The slot to check a single policy in [default: each that it can fill]
@@ -38,14 +38,17 @@ pub struct Args {
 
 pub fn main(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = io::stdout().lock();
+    // Pulled while the log is on, which warns if a cached copy stands in for the registry.
+    let reference = args.target.to_str().filter(|target| target.starts_with("oci://"));
+    let pulled = reference.map(Policy::pull).transpose()?;
     // The report says what went wrong, and a guest's own lines would drown it.
-    let passed = subscriber::with_default(NoSubscriber::default(), || check(&args, &mut out))?;
+    let passed = subscriber::with_default(NoSubscriber::default(), || check(&args, pulled, &mut out))?;
     writeln!(out, "{}", if passed { "passed" } else { "FAILED" })?;
     Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn check(args: &Args, out: &mut impl Write) -> anyhow::Result<bool> {
-    let target = match target::load(args) {
+fn check(args: &Args, pulled: Option<Policy>, out: &mut impl Write) -> anyhow::Result<bool> {
+    let target = match target::load(args, pulled) {
         Err(error) if target::is_fault(&error) => {
             writeln!(out, "{error}")?;
             return Ok(false);

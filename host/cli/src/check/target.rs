@@ -32,10 +32,13 @@ pub struct Candidate {
     pub uses: Vec<(Slot, Policy)>,
 }
 
-pub fn load(args: &Args) -> Result<Target> {
+/// `pulled` is the policy that the argument refers to, if that is in a registry.
+pub fn load(args: &Args, pulled: Option<Policy>) -> Result<Target> {
     let host = Host::simulated(args.seed, SystemTime::UNIX_EPOCH + FIRST_NOW, Instant::MIN + FIRST_NOW);
     let (path, name) = (&args.target, args.target.to_string_lossy());
-    if !path.is_file() && !name.contains(['.', '/', '\\']) {
+    if let Some(policy) = pulled {
+        single(policy, args, host)
+    } else if !path.is_file() && !name.contains(['.', '/', '\\']) {
         single(Policy::standard(&name)?, args, host)
     } else if is_wasm(path) {
         single(Policy::from_file(path)?, args, host)

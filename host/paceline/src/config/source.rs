@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use super::lookout::News;
 use crate::policy::{Policy, PolicyError, PolicyErrorKind};
 
 /// What the text of a `policy` key is.
@@ -32,6 +34,9 @@ impl Kind {
 pub(super) enum Files {
     /// To the disk, from this folder.
     In(PathBuf),
+    /// As `In`, for a file that is watched. A pull is given up when the file changes again, so that a registry or
+    /// a credential helper that hangs does not hold up the next change.
+    Watched(PathBuf, Arc<News>),
     /// To files that came with the text.
     Given(BTreeMap<String, Vec<u8>>),
 }
@@ -57,7 +62,9 @@ impl Files {
     /// The file on disk that `name` stands for, if it stands for one.
     pub fn path_of(&self, name: &str) -> Option<PathBuf> {
         match self {
-            Self::In(folder) if Kind::of(name) == Kind::File => Some(joined(folder, name)),
+            Self::In(folder) | Self::Watched(folder, _) if Kind::of(name) == Kind::File => {
+                Some(joined(folder, name))
+            }
             _ => None,
         }
     }
@@ -66,15 +73,29 @@ impl Files {
     pub fn fetch(&self, name: &str) -> Result<Policy, Unavailable> {
         let policy = match (Kind::of(name), self) {
             (Kind::Standard, _) => return Policy::standard(name).map_err(Unavailable::refused),
-            (Kind::Registry, _) => return pull(name),
+            (Kind::Registry, Self::Watched(_, news)) => {
+                return pull(name, || news.is_stale() || news.is_stopped());
+            }
+            (Kind::Registry, _) => return pull(name, || false),
             (Kind::OtherUrl, _) => {
                 let valid = "a policy is a standard name, a path to a .wasm file, or oci://REGISTRY/NAME:TAG";
                 return Err(Unavailable::lasting(valid));
             }
-            (Kind::File, Self::In(folder)) => Policy::from_file(joined(folder, name)),
+            (Kind::File, Self::In(folder) | Self::Watched(folder, _)) => {
+                Policy::from_file(joined(folder, name))
+            }
             (Kind::File, Self::Given(files)) => return from_bytes(name, given(files, name)?),
         };
         Ok(policy.map_err(Unavailable::refused)?.with_origin(name))
+    }
+}
+
+#[cfg(feature = "internals")]
+impl Policy {
+    /// Pulls the policy at an `oci://` reference, as a policy file that names it would. This blocks.
+    #[doc(hidden)]
+    pub fn pull(reference: &str) -> Result<Self, super::ConfigError> {
+        pull(reference, || false).map_err(|why| super::ConfigError::new(why.problem))
     }
 }
 
@@ -101,8 +122,8 @@ fn given<'a>(files: &'a BTreeMap<String, Vec<u8>>, name: &str) -> Result<&'a [u8
 }
 
 #[cfg(feature = "oci")]
-fn pull(name: &str) -> Result<Policy, Unavailable> {
-    let bytes = super::oci::pull(name).map_err(|error| Unavailable {
+fn pull(name: &str, is_obsolete: impl Fn() -> bool + Sync) -> Result<Policy, Unavailable> {
+    let bytes = super::oci::pull(name, is_obsolete).map_err(|error| Unavailable {
         problem: format!("{name}: {error}"),
         temporary: error.is_temporary(),
         kind: None,
@@ -111,6 +132,6 @@ fn pull(name: &str) -> Result<Policy, Unavailable> {
 }
 
 #[cfg(not(feature = "oci"))]
-fn pull(_: &str) -> Result<Policy, Unavailable> {
+fn pull(_: &str, _: impl Fn() -> bool) -> Result<Policy, Unavailable> {
     Err(Unavailable::lasting("a policy from a registry needs paceline's cargo feature `oci`"))
 }

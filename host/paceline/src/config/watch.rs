@@ -10,6 +10,7 @@ use sha2::{Digest, Sha256};
 use super::document::read_bytes;
 use super::draft::Draft;
 use super::lookout::{Lookout, News, Woken};
+use super::source::Files;
 use super::{Config, ConfigError, Document};
 use crate::policy::Host;
 
@@ -32,7 +33,13 @@ impl Watcher {
     ) -> Result<(Config, Self), ConfigError> {
         let path = path.as_ref().to_owned();
         let news = Arc::new(News::default());
-        let mut reader = Reader { paths: vec![path.clone()], path, reported: None, temporary_failure: false };
+        let mut reader = Reader {
+            paths: vec![path.clone()],
+            path,
+            news: Arc::clone(&news),
+            reported: None,
+            temporary_failure: false,
+        };
         let config = reader.load(true, |_| true).expect("the first reading is new")?;
         // A pipe, such as a shell's <(…), can be read only once.
         if reader.path.is_file() {
@@ -103,6 +110,7 @@ struct Reader {
     path: PathBuf,
     /// The file, and the `.wasm` files that it named when it last parsed.
     paths: Vec<PathBuf>,
+    news: Arc<News>,
     /// A digest of what was last reported.
     reported: Option<[u8; 32]>,
     temporary_failure: bool,
@@ -119,7 +127,11 @@ impl Reader {
         let mut content = Sha256::new();
         let document = read_bytes(&self.path).and_then(|bytes| {
             content.update(&bytes);
-            Document::of_file(&self.path, &bytes)
+            let mut document = Document::of_file(&self.path, &bytes)?;
+            if let Files::In(folder) = document.files {
+                document.files = Files::Watched(folder, Arc::clone(&self.news));
+            }
+            Ok(document)
         });
         let draft = document.as_ref().map_err(Clone::clone).and_then(|document| {
             self.paths.truncate(1);

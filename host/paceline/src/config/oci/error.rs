@@ -15,6 +15,9 @@ pub enum RegistryError {
     /// It did not answer, or not in time, or said that it cannot for now.
     #[error("the registry is away: {0}")]
     Away(String),
+    /// It wants credentials, and the helper that has them hangs.
+    #[error("the registry wants credentials, and {0}")]
+    HelperTimedOut(String),
     /// Renew the certificate, or have the system trust its issuer.
     #[error("the registry's certificate is not trusted: {0}")]
     Untrusted(String),
@@ -39,12 +42,12 @@ pub enum RegistryError {
 
 impl RegistryError {
     pub(in crate::config) fn is_temporary(&self) -> bool {
-        matches!(self, Self::Away(_))
+        matches!(self, Self::Away(_) | Self::HelperTimedOut(_))
     }
 
     pub(super) fn of(error: OciDistributionError, denied: impl FnOnce() -> Self) -> Self {
         use OciDistributionError as Oci;
-        match &error {
+        match error {
             Oci::UnauthorizedError { .. } | Oci::AuthenticationFailure(_) => denied(),
             Oci::ServerError { code: 401 | 403, .. } => denied(),
             Oci::ServerError { code: 404, .. } | Oci::ImageManifestNotFoundError(_) => Self::NotFound,
@@ -54,9 +57,7 @@ impl RegistryError {
             Oci::RequestError(request) => match request.status().map(|status| status.as_u16()) {
                 Some(401 | 403) => denied(),
                 Some(404) => Self::NotFound,
-                _ if is_about_certificate(request) => Self::Untrusted(root_cause(request)),
-                _ if request.is_builder() => Self::Unusable(root_cause(request)),
-                _ => Self::Away(root_cause(request)),
+                _ => request.into(),
             },
             Oci::RegistryError { envelope, .. } => match envelope.errors.first().map(|error| &error.code) {
                 Some(OciErrorCode::Unauthorized | OciErrorCode::Denied) => denied(),
@@ -72,8 +73,20 @@ impl RegistryError {
     }
 }
 
+impl From<reqwest::Error> for RegistryError {
+    fn from(error: reqwest::Error) -> Self {
+        if is_about_certificate(&error) {
+            Self::Untrusted(root_cause(&error))
+        } else if error.is_builder() {
+            Self::Unusable(root_cause(&error))
+        } else {
+            Self::Away(root_cause(&error))
+        }
+    }
+}
+
 /// The outer layers of an HTTP error say only that there was one.
-pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+fn root_cause(error: &(dyn Error + 'static)) -> String {
     iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error).to_string()
 }
 

@@ -1,27 +1,32 @@
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
-use oci_client::errors::DigestError;
+use oci_client::Reference;
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE, OciDescriptor, OciImageManifest,
 };
-use oci_client::{Reference, RegistryOperation};
 
 use super::cache::Cache;
-use super::error::root_cause;
-use super::registry::{self, Registry, block_on, within};
-use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of};
+use super::registry::{self, block_on, within};
+use super::session::{Session, read_up_to};
+use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of, is_digest};
 use crate::model::Printable;
 use crate::policy::Policy;
 
 /// Short, since a controller that could start from the cache waits this long on a registry that hangs.
 const FOR_MANIFEST: Duration = Duration::from_secs(10);
 const FOR_LAYER: Duration = Duration::from_secs(120);
+const FOR_HELPER: Duration = Duration::from_secs(10);
+/// The OCI distribution specification expects registries to accept this much. A policy's is under a kilobyte.
+const MAX_MANIFEST_BYTES: usize = 4 << 20;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// The bytes of the policy that `text` refers to. A digest is looked up in the cache first, and a tag only
-/// while the registry is away.
-pub(in crate::config) fn pull(text: &str) -> Result<Vec<u8>, RegistryError> {
+/// while the registry is away. The pull ends early once `is_obsolete` says that nobody wants its result.
+pub(in crate::config) fn pull(
+    text: &str,
+    is_obsolete: impl Fn() -> bool + Sync,
+) -> Result<Vec<u8>, RegistryError> {
     let reference = registry::parse(text)?;
     let cache = Cache::open();
     let cached = || {
@@ -32,27 +37,42 @@ pub(in crate::config) fn pull(text: &str) -> Result<Vec<u8>, RegistryError> {
     if let Some(policy) = reference.digest().and_then(|_| cached()) {
         return Ok(policy);
     }
-    match block_on(download(&reference, &cache)) {
-        Err(RegistryError::Away(why)) => {
-            let policy =
-                cached().ok_or_else(|| RegistryError::Away(format!("{why}; and no copy is cached")))?;
-            tracing::warn!("{text}: using the cached copy, since the registry is away: {}", Printable(&why));
-            Ok(policy)
+    let pulled = block_on(async {
+        let obsolete = async {
+            while !is_obsolete() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            pulled = download(&reference, &cache) => Ok(Some(pulled)),
+            () = obsolete => Ok(None),
         }
+    })?;
+    match pulled.ok_or_else(|| RegistryError::Away("the pull was given up".into()))? {
+        Err(error) if error.is_temporary() => match (cached(), error) {
+            (Some(policy), error) => {
+                tracing::warn!("{text}: using the cached copy, since {}", Printable(&error.to_string()));
+                Ok(policy)
+            }
+            (None, RegistryError::Away(why)) => {
+                Err(RegistryError::Away(format!("{why}; and no copy is cached")))
+            }
+            (None, error) => Err(error),
+        },
         result => result,
     }
 }
 
 async fn download(reference: &Reference, cache: &Cache) -> Result<Vec<u8>, RegistryError> {
-    let registry = Registry::of(reference)?;
-    let manifest = within(FOR_MANIFEST, manifest(&registry, reference)).await?;
+    let mut session = Session::new(reference, FOR_HELPER).await?;
+    let manifest = within(FOR_MANIFEST, manifest(&mut session, reference)).await?;
     if let Some(pinned) = reference.digest() {
         verify(&manifest, pinned)?;
     }
     let layer = layer_of(&manifest)?;
     let policy = match cache.blob(&layer.digest) {
         Some(policy) => policy,
-        None => within(FOR_LAYER, blob(&registry, reference, &layer)).await?,
+        None => within(FOR_LAYER, blob(&session, &layer)).await?,
     };
     if let Err(error) = cache.keep(reference, &manifest, &policy) {
         tracing::warn!("cannot cache oci://{reference}: {error}; set PACELINE_CACHE to a writable folder");
@@ -60,7 +80,7 @@ async fn download(reference: &Reference, cache: &Cache) -> Result<Vec<u8>, Regis
     Ok(policy)
 }
 
-async fn manifest(registry: &Registry, reference: &Reference) -> Result<Vec<u8>, RegistryError> {
+async fn manifest(session: &mut Session<'_>, reference: &Reference) -> Result<Vec<u8>, RegistryError> {
     // The others only so that an image gets a better answer than "not found".
     let accepted = [
         OCI_IMAGE_MEDIA_TYPE,
@@ -68,11 +88,22 @@ async fn manifest(registry: &Registry, reference: &Reference) -> Result<Vec<u8>,
         OCI_IMAGE_INDEX_MEDIA_TYPE,
         IMAGE_MANIFEST_LIST_MEDIA_TYPE,
     ];
-    let Registry { client, auth, .. } = registry;
-    // Left to the pull, a token server that is away would look like a refusal.
-    client.auth(reference, auth, RegistryOperation::Pull).await.map_err(|error| registry.error(error))?;
-    let pulled = client.pull_manifest_raw(reference, auth, &accepted).await;
-    Ok(pulled.map_err(|error| registry.error(error))?.0.into())
+    session.log_in("pull").await?;
+    let version = reference.digest().or(reference.tag()).unwrap_or("latest");
+    let response = session.get(&format!("manifests/{version}"), &accepted).await?;
+    let claimed = response.headers().get("docker-content-digest").cloned();
+    let manifest = read_up_to(response, MAX_MANIFEST_BYTES).await?.ok_or_else(|| {
+        RegistryError::Unusable(format!(
+            "its manifest is larger than the limit of {} MiB",
+            MAX_MANIFEST_BYTES >> 20
+        ))
+    })?;
+    if let Some(claimed) =
+        claimed.as_ref().and_then(|value| value.to_str().ok()).filter(|text| is_digest(text))
+    {
+        verify(&manifest, claimed)?;
+    }
+    Ok(manifest)
 }
 
 fn layer_of(manifest: &[u8]) -> Result<OciDescriptor, RegistryError> {
@@ -90,6 +121,10 @@ fn layer_of(manifest: &[u8]) -> Result<OciDescriptor, RegistryError> {
     let (Some(layer), None) = (layers.next(), layers.next()) else {
         return Err(no_policy(&format!("it does not have exactly one {LAYER_MEDIA_TYPE} layer")));
     };
+    // The digest becomes part of a URL.
+    if !is_digest(&layer.digest) {
+        return Err(no_policy("its layer has no sha256 digest"));
+    }
     if !usize::try_from(layer.size).is_ok_and(|size| size <= Policy::MAX_BYTES) {
         let problem = format!("it has {} bytes; the limit is {} MiB", layer.size, Policy::MAX_BYTES >> 20);
         return Err(RegistryError::Unusable(problem));
@@ -97,29 +132,11 @@ fn layer_of(manifest: &[u8]) -> Result<OciDescriptor, RegistryError> {
     Ok(layer)
 }
 
-async fn blob(
-    registry: &Registry,
-    reference: &Reference,
-    layer: &OciDescriptor,
-) -> Result<Vec<u8>, RegistryError> {
-    // By digest alone: the descriptor may list URLs on other hosts, which the client would follow.
-    let pulled = registry.client.pull_blob_stream(reference, layer.digest.as_str()).await;
-    let mut stream = pulled.map_err(|error| registry.error(error))?;
-    let broken =
-        |error: std::io::Error| match error.get_ref().and_then(|inner| inner.downcast_ref::<DigestError>()) {
-            Some(mismatch) => RegistryError::Mismatch(mismatch.to_string()),
-            None => RegistryError::Away(root_cause(&error)),
-        };
-    let mut bytes = Vec::new();
-    while let Some(piece) = stream.try_next().await.map_err(broken)? {
-        bytes.extend_from_slice(&piece);
-        if bytes.len() as i64 > layer.size {
-            return Err(RegistryError::Mismatch(format!(
-                "more than the {} bytes in its manifest",
-                layer.size
-            )));
-        }
-    }
+async fn blob(session: &Session<'_>, layer: &OciDescriptor) -> Result<Vec<u8>, RegistryError> {
+    // By digest alone: the descriptor may list URLs on other hosts.
+    let response = session.get(&format!("blobs/{}", layer.digest), &["*/*"]).await?;
+    let too_long = || RegistryError::Mismatch(format!("more than the {} bytes in its manifest", layer.size));
+    let bytes = read_up_to(response, layer.size as usize).await?.ok_or_else(too_long)?;
     verify(&bytes, &layer.digest).map(|()| bytes)
 }
 

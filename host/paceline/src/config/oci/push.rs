@@ -4,16 +4,20 @@ use std::time::Duration;
 use oci_client::annotations::{
     ORG_OPENCONTAINERS_IMAGE_DESCRIPTION, ORG_OPENCONTAINERS_IMAGE_TITLE, ORG_OPENCONTAINERS_IMAGE_VERSION,
 };
-use oci_client::client::{Config, ImageLayer};
+use oci_client::client::{ClientConfig, ClientProtocol, Config, ImageLayer};
 use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest};
-use oci_client::{Reference, RegistryOperation};
+use oci_client::secrets::RegistryAuth;
+use oci_client::{Client, Reference, RegistryOperation};
 use serde_json::json;
 
-use super::registry::{self, Registry, block_on, within};
+use super::registry::{self, CONNECT_TIMEOUT, USER_AGENT, block_on, is_loopback, within};
+use super::session::Session;
 use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of};
 use crate::policy::{Info, Policy, Slot};
 
 const PATIENCE: Duration = Duration::from_secs(600);
+/// Long enough for somebody to unlock a keychain.
+const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Publishes `policy` under the tag in `text`, and returns the reference that pins it. It blocks.
 pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, RegistryError> {
@@ -42,9 +46,12 @@ pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, Registry
     let manifest = serde_json::to_vec(&manifest).expect("a manifest is JSON");
     let digest = digest_of(&manifest);
 
-    let registry = Registry::of(&reference)?;
-    let upload = upload(&registry, &reference, [layer.data.into(), config.data.into()], manifest);
-    block_on(within(PATIENCE, async { upload.await.map_err(|error| registry.error(error)) }))?;
+    block_on(within(PATIENCE, async {
+        let mut session = Session::new(&reference, HELPER_TIMEOUT).await?;
+        session.log_in("pull,push").await?;
+        let blobs = [layer.data.into(), config.data.into()];
+        upload(&session.auth, &reference, blobs, manifest).await.map_err(|error| session.error(error))
+    }))?;
     Ok(format!("oci://{reference}@{digest}"))
 }
 
@@ -56,11 +63,12 @@ fn exports(info: &Info) -> Vec<String> {
 }
 
 async fn upload(
-    Registry { client, auth, .. }: &Registry,
+    auth: &RegistryAuth,
     reference: &Reference,
     blobs: [Vec<u8>; 2],
     manifest: Vec<u8>,
 ) -> oci_client::errors::Result<()> {
+    let client = Client::try_from(client_config(reference.registry()))?;
     client.auth(reference, auth, RegistryOperation::Push).await?;
     for blob in blobs {
         let digest = digest_of(&blob);
@@ -68,4 +76,23 @@ async fn upload(
     }
     let media_type = OCI_IMAGE_MEDIA_TYPE.parse().expect("a media type is a header value");
     client.push_manifest_raw(reference, manifest, media_type).await.map(drop)
+}
+
+fn client_config(registry: &str) -> ClientConfig {
+    let config = ClientConfig {
+        protocol: ClientProtocol::Https,
+        connect_timeout: Some(CONNECT_TIMEOUT),
+        user_agent: USER_AGENT,
+        ..ClientConfig::default()
+    };
+    if !is_loopback(registry) {
+        return config;
+    }
+    // The client drops the environment's proxies only for one of its own, so it gets one that no host uses.
+    ClientConfig {
+        protocol: ClientProtocol::Http,
+        http_proxy: Some(format!("http://{registry}")),
+        no_proxy: Some("*,0.0.0.0/0,::/0".into()),
+        ..config
+    }
 }

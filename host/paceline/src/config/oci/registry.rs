@@ -1,18 +1,15 @@
-//! Reaching the registry that a reference names.
+//! References, and the runtime and deadlines under which a registry is spoken to.
 
 use std::net::Ipv4Addr;
 use std::thread;
 use std::time::Duration;
 
-use docker_credential::{CredentialRetrievalError, DockerCredential};
-use oci_client::client::{ClientConfig, ClientProtocol};
-use oci_client::errors::OciDistributionError;
-use oci_client::secrets::RegistryAuth;
-use oci_client::{Client, Reference};
+use oci_client::Reference;
 
 use super::RegistryError;
 
-const CONNECTING: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const USER_AGENT: &str = concat!("paceline/", env!("CARGO_PKG_VERSION"));
 
 pub(super) fn parse(text: &str) -> Result<Reference, RegistryError> {
     let invalid = |problem: &str| Err(RegistryError::Reference(problem.into()));
@@ -32,82 +29,9 @@ pub(super) fn parse(text: &str) -> Result<Reference, RegistryError> {
     Ok(reference)
 }
 
-fn is_loopback(registry: &str) -> bool {
+pub(super) fn is_loopback(registry: &str) -> bool {
     let host = registry.split_once(':').map_or(registry, |(host, _port)| host);
     host == "localhost" || host.parse::<Ipv4Addr>().is_ok_and(|address| address.is_loopback())
-}
-
-fn client_config(registry: &str) -> ClientConfig {
-    let config = ClientConfig {
-        protocol: ClientProtocol::Https,
-        connect_timeout: Some(CONNECTING),
-        user_agent: concat!("paceline/", env!("CARGO_PKG_VERSION")),
-        ..ClientConfig::default()
-    };
-    if !is_loopback(registry) {
-        return config;
-    }
-    // The client drops the environment's proxies only for one of its own, so it gets one that no host uses.
-    ClientConfig {
-        protocol: ClientProtocol::Http,
-        http_proxy: Some(format!("http://{registry}")),
-        no_proxy: Some("*,0.0.0.0/0,::/0".into()),
-        ..config
-    }
-}
-
-pub(super) struct Registry {
-    pub client: Client,
-    pub auth: RegistryAuth,
-    name: String,
-    /// For the message, if access is refused.
-    credentials: String,
-}
-
-impl Registry {
-    /// It may run Docker's credential helper.
-    pub fn of(reference: &Reference) -> Result<Self, RegistryError> {
-        // An error only means that the embedder has installed its own.
-        #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let name = reference.registry();
-        let client = Client::try_from(client_config(name))
-            .map_err(|error| RegistryError::of(error, || RegistryError::NotFound))?;
-        let (auth, credentials) = match credentials(name) {
-            Ok((user, password)) => {
-                (RegistryAuth::Basic(user.clone(), password), format!("to the user {user:?}"))
-            }
-            Err(why) => (RegistryAuth::Anonymous, format!("without credentials ({why})")),
-        };
-        Ok(Self { client, auth, name: name.to_owned(), credentials })
-    }
-
-    pub fn error(&self, error: OciDistributionError) -> RegistryError {
-        let denied =
-            || RegistryError::Denied { registry: self.name.clone(), credentials: self.credentials.clone() };
-        RegistryError::of(error, denied)
-    }
-}
-
-/// A public policy needs none, so their absence is no error yet.
-fn credentials(registry: &str) -> Result<(String, String), String> {
-    use CredentialRetrievalError as Missing;
-    let server = if registry == "docker.io" { "https://index.docker.io/v1/" } else { registry };
-    match docker_credential::get_credential(server) {
-        Ok(DockerCredential::UsernamePassword(user, password)) => Ok((user, password)),
-        Ok(DockerCredential::IdentityToken(_)) => {
-            Err("Docker has only an identity token; use a password".into())
-        }
-        // Its output may hold a secret.
-        Err(Missing::HelperFailure { helper, .. }) => {
-            Err(format!("the credential helper {helper} gave none"))
-        }
-        Err(Missing::NoCredentialConfigured) => Err("Docker's config.json has none for it".into()),
-        Err(Missing::ConfigNotFound | Missing::ConfigReadError) => {
-            Err("Docker's config.json is missing or unreadable".into())
-        }
-        Err(error) => Err(error.to_string()),
-    }
 }
 
 /// Runs `work` on a thread and a runtime of its own, so that the caller may be in any runtime or none.

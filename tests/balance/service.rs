@@ -13,6 +13,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use paceline::balance::service::{Balance, BalanceError, BalanceLayer, Route, Served};
 use paceline::balance::{Member, PickError, Pool};
+use paceline::throttling::{Throttled, Throttling};
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tower::{Layer, ServiceExt};
@@ -65,6 +66,20 @@ async fn copies_of_a_request_go_to_different_members_and_their_results_are_recor
         pool.status().members.iter().map(|member| member.failed_calls).collect::<Vec<_>>(),
         [1, 1, 0, 1]
     );
+}
+
+#[tokio::test]
+async fn throttling_by_the_standard_rules_or_the_callers_is_no_failure() {
+    let throttling = Throttling::default().rule(|status, _| (status == 509).then(Throttled::new));
+    for (status, retry_after, failed_calls) in [(503, "5", 0), (509, "", 0), (503, "", 1), (500, "5", 1)] {
+        let pool = pool(in_order(), vec![Member::new("a")]);
+        let server = tower::service_fn(move |_| async move {
+            http::Response::builder().status(status).header("retry-after", retry_after).body(())
+        });
+        let client = BalanceLayer::new(pool.clone()).throttling(throttling.clone()).layer(server);
+        drop(client.oneshot(get(&Route::new())).await.unwrap());
+        assert_eq!(member(pool.status(), "a").failed_calls, failed_calls, "{status} {retry_after}");
+    }
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use paceline::quota::{Quota, QuotaLayer, QuotaService, RequestError, TakeError};
+use paceline::throttling::{Throttled, Throttling};
 use paceline_test_support::PATIENCE;
 use tower::{Layer, ServiceExt, service_fn};
 
@@ -51,6 +52,8 @@ async fn each_response_tells_the_policy_what_it_should() {
         (404, "", None),
         (429, "soon", None),
         (429, "7200", Some(2)),
+        (403, "", None),
+        (403, "7199.5", Some(2)),
         (503, " 7200 ", Some(2)),
         (429, "Fri, 01 Jan 2100 00:00:00 GMT", Some(168)),
         (429, "Thu, 01 Jan 1998 00:00:00 GMT", None),
@@ -70,6 +73,27 @@ async fn each_response_tells_the_policy_what_it_should() {
             taken => taken.map(|_| None).unwrap(),
         };
         assert_eq!(paused, paused_hours, "{code} {retry_after}");
+    }
+}
+
+#[tokio::test]
+async fn a_spent_rate_limit_a_callers_rule_and_a_marked_response_each_pause_the_quota() {
+    let an_hour = Throttled::after(3600 * SECOND);
+    let throttling =
+        Throttling::default().rule(move |_, headers| headers.get("x-amzn-errortype").map(|_| an_hour));
+    let answer = |status| Response::builder().status(status);
+    for (response, is_paused) in [
+        (answer(403).header("x-ratelimit-remaining", "0").header("x-ratelimit-reset", "3600"), true),
+        (answer(400).header("x-amzn-errortype", "ThrottlingException"), true),
+        (answer(400).extension(an_hour), true),
+        (answer(400), false),
+    ] {
+        let (quotas, response) = (quotas(&table("api", "rate", "")), response.body(()).unwrap());
+        let described = format!("{response:?}");
+        let server = service_fn(move |_| std::future::ready(Ok::<_, http::Error>(response.clone())));
+        let layer = QuotaLayer::new(quotas.clone(), api()).throttling(throttling.clone());
+        layer.layer(server).oneshot(Request::new(())).await.unwrap();
+        assert_eq!(quotas.take(api()).is_err(), is_paused, "{described}");
     }
 }
 

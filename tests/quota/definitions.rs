@@ -77,11 +77,10 @@ fn a_save_changes_only_with_the_memos_and_an_old_one_undoes_nothing() {
     bench.run("a", api());
     let first = bench.ledger.save(bench.now, wall(0));
     bench.run_until(10.0);
-    assert_eq!(bench.ledger.save(bench.now, wall(10)), first);
+    assert!(bench.ledger.save(bench.now, wall(10)).same_as(&first));
     bench.run("b", api());
-    assert_ne!(bench.ledger.save(bench.now, wall(10)), first);
+    assert!(!bench.ledger.save(bench.now, wall(10)).same_as(&first));
     bench.ledger.restore(bench.now, wall(10), &first);
-    bench.ledger.restore(bench.now, wall(10), b"\xff not a save");
     assert_eq!(bench.drain(&api()), 0);
 }
 

@@ -81,7 +81,7 @@ impl Config {
         }
         let known = self.quota_names();
         Err(ConfigError::new(format!(
-            "the policy file has no [quota.{name}] to take from; its quotas are: {known}"
+            "the policy file has no [quota.{name}], which runs take from; its quotas are: {known}"
         )))
     }
 

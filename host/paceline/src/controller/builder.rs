@@ -169,11 +169,17 @@ impl Builder {
         self.needed_quotas.iter().try_for_each(|name| config.check_defines_quota(name))?;
 
         let opened = self.state_file.map(|path| StateFile::open(path, self.save_gap)).transpose()?;
-        let state = match (self.state, &opened) {
-            (None, Some((file, journaled))) => file.load(journaled)?,
+        let (state_file, mut journaled) =
+            opened.map_or((None, Vec::new()), |(file, left)| (Some(Arc::new(file)), left));
+        let is_from_file = self.state.is_none();
+        let state = match (self.state, &state_file) {
+            (None, Some(file)) => file.load(&journaled)?,
             (state, _) => state,
         };
-        let state_file = opened.map(|(file, _)| Arc::new(file));
+        // A journal means nothing without the state that it continues.
+        if !is_from_file || state.is_none() {
+            journaled.clear();
+        }
 
         let file_config = policy_file.is_some().then(|| Arc::new(config.clone()));
         let last_good = state.as_ref().and_then(State::last_good).filter(|_| policy_file.is_some());
@@ -196,9 +202,16 @@ impl Builder {
             .as_ref()
             .map_or_else(|| "the program's own policies".into(), |path| path.display().to_string());
         let shared = Arc::new_cyclic(|shared: &Weak<Shared>| {
-            let shared = shared.clone();
-            let account = quotas.account(move |key| {
-                shared.upgrade().inspect(|shared| shared.update(|core, now| core.engine.resume(now, key)));
+            let (to_wake, to_tell) = (shared.clone(), shared.clone());
+            let wake = move |key: &str| {
+                if let Some(shared) = to_wake.upgrade() {
+                    shared.update(|core, now| core.engine.resume(now, key));
+                }
+            };
+            let account = quotas.account(wake, move |granted| {
+                if let Some(shared) = to_tell.upgrade() {
+                    shared.note_grant(granted);
+                }
             });
             Shared {
                 name: self.name,
@@ -229,6 +242,8 @@ impl Builder {
                 driver_wakes: Default::default(),
                 progress: Default::default(),
                 activity: Default::default(),
+                has_unsaved_grants: Default::default(),
+                quota_charged: Default::default(),
                 sources: Default::default(),
                 program: self.program,
                 state_file: state_file.as_ref().map(Arc::downgrade).unwrap_or_default(),
@@ -237,6 +252,7 @@ impl Builder {
         });
         shared.install_services(&config)?;
         state.into_iter().for_each(|state| shared.restore_in_place(state));
+        shared.resend(journaled);
         resumption.into_iter().for_each(|resumption| shared.resume_changes(resumption));
         // A folder that cannot be written is better found now than at shutdown.
         state_file.iter().try_for_each(|file| file.save(&shared))?;

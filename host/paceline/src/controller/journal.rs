@@ -1,4 +1,5 @@
-//! What must outlive a SIGKILL and cannot wait for the next save: a quota's grants, and which keys are running.
+//! What must outlive a SIGKILL and cannot wait for the next save: a quota's grants, events that no source will
+//! repeat, and which keys are running.
 //!
 //! The journal is `FILE.journal`, beside the state file. Each record is appended before the work that it is about.
 //! A save empties it of all that the state now holds, and a clean shutdown removes it. So finding one at start-up
@@ -13,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::files::replace;
-use crate::quota::Grant;
+use crate::model::{Cause, Digests, Event, Labels};
+use crate::quota::Granted;
 
 /// Followed by records, each the CRC-32 of its body and the body, in postcard.
 const HEADER: &[u8] = b"paceline journal 1\n";
@@ -22,8 +24,20 @@ const HEADER: &[u8] = b"paceline journal 1\n";
 pub enum Record {
     RunStarted(SmolStr),
     RunEnded(SmolStr),
-    /// With the quota's name.
-    Granted(SmolStr, Grant),
+    Granted(Granted),
+    /// From a source that will not list its keys again.
+    Sent(#[serde(with = "EventFields")] Event),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Event")]
+struct EventFields {
+    key: SmolStr,
+    cause: Cause,
+    self_caused: bool,
+    labels: Option<Labels>,
+    version: Option<SmolStr>,
+    digests: Digests,
 }
 
 pub struct Journal {
@@ -89,7 +103,7 @@ impl Journal {
         self.writer.lock().file = None;
     }
 
-    /// After the last save, marks the shutdown as clean. Grants made since then keep the file.
+    /// After the last save, marks the shutdown as clean. Records made since then keep the file.
     pub fn remove_if_empty(&self) -> io::Result<()> {
         match self.writer.lock().file.take() {
             Some(file) if file.metadata()?.len() == HEADER.len() as u64 => fs::remove_file(&self.path),

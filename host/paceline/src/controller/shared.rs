@@ -1,7 +1,7 @@
 //! What the handles, the workers and the driver share, and the one lock over it.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -43,6 +43,9 @@ pub struct Shared {
     pub progress: Notify,
     /// Indexed by [`Sleeper`].
     pub activity: [Notify; SLEEPERS],
+    pub has_unsaved_grants: AtomicBool,
+    /// For those who wait until that is set.
+    pub quota_charged: Notify,
     pub sources: Sources,
     pub program: Program,
     /// The [`Controller`](super::Controller) owns it, so that a handle does not keep the file locked.

@@ -58,14 +58,17 @@ impl StateFile {
     pub fn load(&self, journaled: &[Record]) -> Result<Option<State>, StateError> {
         let Some(mut state) = self.read()? else { return Ok(None) };
         let mut runs: HashMap<_, (bool, bool)> = HashMap::new();
+        let mut grants = Vec::new();
         for record in journaled {
             match record {
                 Record::RunStarted(key) => runs.entry(key.clone()).or_default().1 = true,
                 Record::RunEnded(key) => drop(runs.insert(key.clone(), (true, false))),
-                Record::Granted(..) => {}
+                Record::Granted(granted) => grants.push(granted.clone()),
+                Record::Sent(_) => {}
             }
         }
         state.note_runs(runs);
+        Arc::make_mut(&mut state.quotas).add_grants(grants);
         Ok(Some(state))
     }
 

@@ -23,7 +23,7 @@ const MOST_UNDONE: usize = 10;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SwapError {
-    /// A value is out of its range.
+    /// A value is out of its range, or a quota that runs take is missing.
     #[error(transparent)]
     Config(#[from] ConfigError),
     /// A policy did not start.
@@ -164,7 +164,7 @@ impl Shared {
             tracing::info!(controller = %Printable(&self.name), "{} changes nothing", Printable(source));
             return Ok(());
         }
-        self.install(&old, &new).inspect_err(|error| self.reject(source, error))?;
+        self.install(kind, &old, &new).inspect_err(|error| self.reject(source, error))?;
         let probation = self.begin_probation(&old, &new);
 
         let mut log = self.swaps.log.lock();
@@ -190,7 +190,7 @@ impl Shared {
     pub fn roll_back(&self, kind: ChangeKind, changes: usize) -> Result<String, SwapError> {
         let step = self.swaps.log.lock().steps.iter().nth_back(changes - 1).cloned();
         let Step { config_before, source_before: source, .. } = step.ok_or(SwapError::NothingToRollBack)?;
-        self.install(&self.config(), &config_before)?;
+        self.install(kind, &self.config(), &config_before)?;
         self.restart_probations();
 
         let mut log = self.swaps.log.lock();
@@ -212,8 +212,11 @@ impl Shared {
     }
 
     /// All that can fail comes before the first thing that takes effect.
-    fn install(&self, old: &Config, new: &Config) -> Result<(), SwapError> {
-        self.validate(new)?;
+    fn install(&self, kind: ChangeKind, old: &Config, new: &Config) -> Result<(), SwapError> {
+        // A faulting quota refuses every take, so the change that added it is undone all the same.
+        if kind != ChangeKind::AutomaticRollback {
+            self.validate(new)?;
+        }
         let prepared = Prepared::new(new, &self.host, Some(old), &[])?;
         self.install_services(new)?;
         let replaced = self.update(|core, now| {
@@ -228,7 +231,10 @@ impl Shared {
     /// Also refuses a config without a quota that runs take, since each of those runs would fail.
     fn validate(&self, new: &Config) -> Result<(), ConfigError> {
         new.validate()?;
-        self.needed_quotas.iter().try_for_each(|name| new.check_defines_quota(name))
+        let in_use = self.services.account.quotas_in_use();
+        let mut needed =
+            self.needed_quotas.iter().map(String::as_str).chain(in_use.iter().map(|name| &**name));
+        needed.try_for_each(|name| new.check_defines_quota(name))
     }
 
     /// The quotas and the pool.

@@ -2,11 +2,14 @@
 
 use std::future::Future;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::SystemTime;
 
+use super::journal::Record;
 use super::shared::Shared;
 use super::{Handle, off_thread};
 use crate::engine::{KeyFilter, Restoring, Saving, State};
+use crate::quota::Granted;
 
 impl Handle {
     /// The controller's state, for a store of your own. Runs go on meanwhile, and one that is in flight is
@@ -14,6 +17,18 @@ impl Handle {
     pub async fn save(&self) -> State {
         let shared = self.shared.clone();
         off_thread(move || shared.save(Saving::default())).await
+    }
+
+    /// Completes once a quota has been charged since the last [`save`](Self::save). A store of your own should then
+    /// save soon, because a quota forgets the grants that a crash keeps from being saved.
+    pub async fn quota_charged(&self) {
+        loop {
+            let charged = self.shared.quota_charged.notified();
+            if self.shared.has_unsaved_grants.load(SeqCst) {
+                return;
+            }
+            charged.await;
+        }
     }
 
     /// Takes in the keys of `state` that it does not hold, as when it takes over from another replica.
@@ -84,6 +99,18 @@ impl Handle {
         self.shared.core().engine.version_of(key).map(String::from)
     }
 
+    /// As [`send`](Self::send), for a source that will not list its keys again. With a state file, the event then
+    /// outlasts a SIGKILL.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn send_and_journal(&self, event: crate::Event) -> Result<(), crate::EventError> {
+        let Some(journal) = &self.shared.services.journal else { return self.send(event) };
+        // In this order, so that a save which drops the record has the event.
+        self.send(event.clone())?;
+        journal.append(&Record::Sent(event));
+        Ok(())
+    }
+
     /// Saves to the state file now, if there is one. It blocks.
     #[cfg(feature = "internals")]
     #[doc(hidden)]
@@ -93,13 +120,32 @@ impl Handle {
 }
 
 impl Shared {
+    /// Has the grant in the journal before its call goes out, and in saved state soon.
+    pub fn note_grant(&self, granted: &Granted) {
+        if let Some(journal) = &self.services.journal {
+            journal.append(&Record::Granted(granted.clone()));
+        }
+        if !self.has_unsaved_grants.swap(true, SeqCst) {
+            self.quota_charged.notify_waiters();
+            self.save_soon();
+        }
+    }
+
     pub fn save(&self, mut saving: Saving) -> State {
         self.in_steps(|engine, now| saving.step(now, engine));
         let mut state = saving.finish(self.services.clock.now(), SystemTime::now());
-        *state.quotas() = self.services.account.save();
+        self.has_unsaved_grants.store(false, SeqCst);
+        state.quotas = Arc::new(self.services.account.save());
         let last_good = self.swaps.log.lock().last_good(self.services.clock.now());
         state.complete(self.program.id(), last_good);
         state
+    }
+
+    /// Takes in the events that the last process journaled and did not live to save.
+    pub fn resend(&self, journaled: Vec<Record>) {
+        let event = |record| if let Record::Sent(event) = record { Some(event) } else { None };
+        let mut events = journaled.into_iter().filter_map(event).collect();
+        self.update(|core, now| core.engine.handle_accepted(now, &mut events));
     }
 
     pub fn restore(&self, mut state: State) {
@@ -108,8 +154,8 @@ impl Shared {
     }
 
     /// For state whose timeline this controller's clock continues.
-    pub fn restore_in_place(&self, mut state: State) {
-        self.services.account.restore(state.quotas());
+    pub fn restore_in_place(&self, state: State) {
+        self.services.account.restore(&state.quotas);
         let mut restoring = Restoring::new(state, self.program.id());
         self.in_steps(|engine, now| {
             restoring.step(now, engine, |engine, started| engine.handle_interruption(now, started))

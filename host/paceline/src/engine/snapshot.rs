@@ -72,11 +72,11 @@ impl Saving {
             keys: self.keys.into_iter().flatten().collect(),
             memos: self.memos,
             holds: self.holds,
-            quotas: Vec::new(),
             program: None,
             last_good: None,
         };
-        let mut state = State { saved_at: now, wall: Instant::from_wall(wall), contents };
+        let mut state =
+            State { saved_at: now, wall: Instant::from_wall(wall), contents, quotas: Default::default() };
         if let Some(taken) = self.handing_over {
             state.retain(|key| taken(key));
         }

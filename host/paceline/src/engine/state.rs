@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -15,6 +14,7 @@ use crate::config::SavedConfig;
 use crate::model::Instant;
 use crate::policy::{SavedMemos, Slot};
 use crate::queue::{Format1Key, SavedKey};
+use crate::quota::SavedQuotas;
 
 const MAGIC: &[u8] = b"paceline state\n";
 /// Postcard names no fields, so any change to a type that `Contents` holds needs a new version, and a reader
@@ -33,6 +33,8 @@ pub struct State {
     /// The wall clock at `saved_at`, as the start of a new timeline.
     pub(super) wall: Instant,
     pub(super) contents: Contents,
+    /// Shared by the parts of a state that is divided among shards.
+    pub(crate) quotas: Arc<SavedQuotas>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,7 +44,6 @@ pub struct Contents {
     pub keys: Vec<SavedKey>,
     pub memos: Vec<(Slot, SavedMemos)>,
     pub holds: Vec<Rule>,
-    pub quotas: Vec<u8>,
     /// The reconciler that the keys failed under.
     pub program: Option<ProgramId>,
     pub last_good: Option<Arc<LastGood>>,
@@ -74,13 +75,6 @@ struct Format1Contents {
     memos: Vec<(Slot, SavedMemos)>,
     holds: Vec<Rule>,
     quotas: Vec<u8>,
-}
-
-impl From<Format1Contents> for Contents {
-    fn from(Format1Contents { backoff, keys, memos, holds, quotas }: Format1Contents) -> Self {
-        let keys = keys.into_iter().map(Into::into).collect();
-        Self { backoff, keys, memos, holds, quotas, program: None, last_good: None }
-    }
 }
 
 /// Why state could not be read or written.
@@ -133,7 +127,7 @@ impl State {
 
     /// Bytes that this release and every later one can read.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let body = encode(&(self.saved_at, self.wall, &self.contents));
+        let body = encode(&(self.saved_at, self.wall, &self.contents, &self.quotas));
         [MAGIC, &VERSION.to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body].concat()
     }
 
@@ -146,16 +140,22 @@ impl State {
         match u32::from_le_bytes(*version) {
             format if format > VERSION => Err(StateError::Newer { format }),
             _ if crc32fast::hash(body) != u32::from_le_bytes(*checksum) => Err(StateError::Damaged),
-            1 => Self::decode::<Format1Contents>(body),
-            VERSION => Self::decode::<Contents>(body),
+            1 => Self::from_format_1(body).ok_or(StateError::Damaged),
+            VERSION => {
+                let (saved_at, wall, contents, quotas) =
+                    postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;
+                Ok(Self { saved_at, wall, contents, quotas })
+            }
             _ => Err(StateError::Damaged),
         }
     }
 
-    fn decode<Format: DeserializeOwned + Into<Contents>>(body: &[u8]) -> Result<Self, StateError> {
-        let (saved_at, wall, contents): (_, _, Format) =
-            postcard::from_bytes(body).map_err(|_| StateError::Damaged)?;
-        Ok(Self { saved_at, wall, contents: contents.into() })
+    fn from_format_1(body: &[u8]) -> Option<Self> {
+        let (saved_at, wall, Format1Contents { backoff, keys, memos, holds, quotas }) =
+            postcard::from_bytes(body).ok()?;
+        let keys = keys.into_iter().map(Into::into).collect();
+        let contents = Contents { backoff, keys, memos, holds, program: None, last_good: None };
+        Some(Self { saved_at, wall, contents, quotas: Arc::new(SavedQuotas::from_format_1(&quotas)?) })
     }
 
     /// How many keys it holds.
@@ -188,7 +188,7 @@ impl State {
 
     /// Whether only the time of saving differs, so that there is no need to store it again.
     pub fn same_as(&self, other: &Self) -> bool {
-        encode(&self.contents) == encode(&other.contents)
+        encode(&self.contents) == encode(&other.contents) && self.quotas.same_as(&other.quotas)
     }
 
     /// Where its timeline stands when the wall clock reads `wall`.
@@ -237,10 +237,6 @@ impl State {
 
     pub(crate) fn last_good(&self) -> Option<Arc<LastGood>> {
         self.contents.last_good.clone()
-    }
-
-    pub(crate) fn quotas(&mut self) -> &mut Vec<u8> {
-        &mut self.contents.quotas
     }
 }
 

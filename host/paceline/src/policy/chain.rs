@@ -143,7 +143,8 @@ impl Chain {
         }
     }
 
-    fn namesakes(&self, index: usize) -> usize {
+    /// How many links before the one at `index` have its name. Memos go to the link with the same name and count.
+    pub fn namesakes(&self, index: usize) -> usize {
         self.links[..index].iter().filter(|link| link.info().name == self.links[index].info().name).count()
     }
 }

@@ -9,7 +9,7 @@ use smol_str::SmolStr;
 
 use super::ledger::{AccountId, Caller, Holdup, Report};
 use super::rules::Prepared;
-use super::{Permit, Quota, Quotas, TakeError, request};
+use super::{Granted, Permit, Quota, Quotas, SavedQuotas, TakeError, request};
 use crate::config::Config;
 use crate::model::Outcome;
 use crate::policy::{Host, PolicyError};
@@ -24,11 +24,17 @@ pub(crate) struct Account {
 }
 
 impl Quotas {
-    /// `wake` is called, with no lock held, for a deferred key whose turn has come.
-    pub(crate) fn account(&self, wake: impl Fn(&str) + Send + Sync + 'static) -> Account {
+    /// `wake` is called for a deferred key whose turn has come, and `on_grant` for each grant in the set, before
+    /// its call goes out. No lock is held for either.
+    pub(crate) fn account(
+        &self,
+        wake: impl Fn(&str) + Send + Sync + 'static,
+        on_grant: impl Fn(&Granted) + Send + Sync + 'static,
+    ) -> Account {
         let id = self.with(|state, _| {
             let id = AccountId(state.new_id());
             state.wakes.insert(id, Arc::new(wake));
+            state.on_grant.insert(id, Arc::new(on_grant));
             id
         });
         Account { quotas: self.clone(), id, in_use: AtomicBool::new(false), busy: AtomicBool::new(false) }
@@ -122,14 +128,18 @@ impl Account {
         self.quotas.with(|state, now| state.ledger.waits_for(now, &self.caller(&key.into())))
     }
 
-    /// The memos of every quota in the set, since a run may take from any.
-    pub fn save(&self) -> Vec<u8> {
-        self.quotas.with(|state, now| state.ledger.save(now, SystemTime::now()))
+    /// The quotas that takes have named lately, and that only this controller defines.
+    pub fn quotas_in_use(&self) -> Vec<SmolStr> {
+        self.quotas.with(|state, now| state.ledger.quotas_in_use(now, self.id))
     }
 
-    /// Call it after [`Account::commit`]: memos of quotas that do not exist are dropped.
-    pub fn restore(&self, bytes: &[u8]) {
-        self.quotas.with(|state, now| state.ledger.restore(now, SystemTime::now(), bytes));
+    /// Every quota in the set, since a run may take from any.
+    pub fn save(&self) -> SavedQuotas {
+        self.quotas.save()
+    }
+
+    pub fn restore(&self, saved: &SavedQuotas) {
+        self.quotas.with(|state, now| state.ledger.restore(now, SystemTime::now(), saved));
     }
 
     fn caller(&self, key: &SmolStr) -> Caller {
@@ -144,15 +154,15 @@ impl Account {
 
 impl Drop for Account {
     fn drop(&mut self) {
-        // The callback may own things that take the lock when they are dropped.
-        let _wake = self.quotas.with(|state, now| {
+        // The callbacks may own things that take the lock when they are dropped.
+        let _callbacks = self.quotas.with(|state, now| {
             let own =
                 state.runs.extract_if(|caller, _| matches!(caller, Caller::Key(id, _) if *id == self.id));
             for pass in own.flat_map(|(_, run)| run.unreported) {
                 state.ledger.report(now, pass, None);
             }
             state.ledger.close_account(now, self.id);
-            state.wakes.remove(&self.id)
+            (state.wakes.remove(&self.id), state.on_grant.remove(&self.id))
         });
         self.quotas.start_stores();
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
+use super::history::History;
 use super::judge::Judge;
 use super::ledger::{AccountId, Report};
 use super::line::{Closure, Gate, Ticket};
@@ -80,6 +81,9 @@ pub(super) struct Book {
     pub vetted_cost: u32,
     /// Whether its timeline has been set from a saved state.
     pub restored: bool,
+    pub history: History,
+    /// When a take last named it, whatever the answer.
+    pub last_wanted: Option<Instant>,
     pub out: Out,
     pub counts: QuotaStatus,
     pub comparison: Comparison,
@@ -99,6 +103,8 @@ impl Book {
             last_grant: Instant::MIN,
             vetted_cost: 1,
             restored: false,
+            history: History::default(),
+            last_wanted: None,
             out: Out::default(),
             counts: QuotaStatus { name: name.to_string(), ..QuotaStatus::default() },
             comparison: Comparison::default(),

@@ -8,7 +8,7 @@ use super::Quota;
 use super::ledger::Report;
 use super::out::{Out, Running};
 use crate::model::{About, Admission, FinishedRun, Instant, Pause, Priority, Scope, Start};
-use crate::policy::{Chain, Host, Memo, Policy, ScopedMemos};
+use crate::policy::{Chain, Guest, Host, Memo, Policy, ScopedMemos};
 
 /// While a policy faults, a subject waits as long as the faults have lasted, within these bounds.
 const FAULT_PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(30));
@@ -17,6 +17,7 @@ const FAULT_PAUSE: (Duration, Duration) = (Duration::from_secs(1), Duration::fro
 pub(super) struct Judge {
     chain: Chain,
     policies: Vec<Policy>,
+    link_ids: Vec<u64>,
     host: Host,
     /// One moment, on the caller's timeline and on that of the memos. They differ after a restore.
     anchor: (Instant, Instant),
@@ -34,6 +35,7 @@ struct Undo {
 impl Judge {
     pub fn new(chain: Chain, policies: &[Policy], host: &Host) -> Self {
         Self {
+            link_ids: link_ids(&chain),
             chain,
             policies: policies.to_vec(),
             host: host.clone(),
@@ -45,6 +47,20 @@ impl Judge {
 
     pub fn same_policies(&self, other: &Self) -> bool {
         self.chain.runs(&other.policies, &other.host)
+    }
+
+    /// For each link, a number that changes with its code, its settings, or the memos that it is matched with.
+    pub fn link_ids(&self) -> &[u64] {
+        &self.link_ids
+    }
+
+    /// The indices of the links whose ids are not among `known`.
+    pub fn links_other_than(&self, known: &[u64]) -> Vec<usize> {
+        (0..self.link_ids.len()).filter(|&link| !known.contains(&self.link_ids[link])).collect()
+    }
+
+    pub fn anchor(&self) -> (Instant, Instant) {
+        self.anchor
     }
 
     pub fn chain(&self) -> &Chain {
@@ -236,6 +252,11 @@ impl Judge {
         self.undo.push(Undo { subject: want.subject.clone(), group, memos });
     }
 
+    /// The question about a take of `cost` while no other call is out.
+    pub fn start_alone(&self, now: Instant, cost: u32) -> Start {
+        self.start(now, &Quota::named("").cost(cost), Running::default())
+    }
+
     fn start(&self, now: Instant, want: &Quota, running: Running) -> Start {
         Start {
             now: self.time(now),
@@ -296,7 +317,16 @@ impl Judge {
     }
 }
 
+fn link_ids(chain: &Chain) -> Vec<u64> {
+    let id = |(index, link): (usize, &Guest)| {
+        let fingerprint =
+            u64::from_str_radix(&link.policy().fingerprint(), 16).expect("it is 16 hexadecimal digits");
+        fingerprint.wrapping_add(chain.namesakes(index) as u64)
+    };
+    chain.links().iter().enumerate().map(id).collect()
+}
+
 /// `at`, on a timeline that reads `to` when its own reads `from`.
-fn translate(at: Instant, from: Instant, to: Instant) -> Instant {
+pub(super) fn translate(at: Instant, from: Instant, to: Instant) -> Instant {
     if at >= from { to + (at - from) } else { to - (from - at) }
 }

@@ -1,18 +1,24 @@
 //! The ledger behind a lock, on a real clock, with something to fire its timers.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use foldhash::HashMap;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime;
 use tokio::sync::{Notify, watch};
 
-use super::ledger::{AccountId, Caller, Ledger, Pass, Report};
+use super::history::Granted;
+use super::ledger::{AccountId, Caller, Ledger, Pass, Report, Saving};
+use super::saved::SavedQuotas;
 use super::store::{self, RemoteId};
 use crate::model::{Clock, Instant};
 
 /// Tells a controller that a deferred key may run.
 pub(super) type Wake = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Tells a controller of a grant, before its call goes out.
+pub(super) type OnGrant = Arc<dyn Fn(&Granted) + Send + Sync>;
 
 pub(super) struct Shared {
     pub state: Mutex<State>,
@@ -25,6 +31,7 @@ pub(super) struct Shared {
 pub(super) struct State {
     pub ledger: Ledger,
     pub wakes: HashMap<AccountId, Wake>,
+    pub on_grant: HashMap<AccountId, OnGrant>,
     pub tasks: HashMap<u64, Arc<Notify>>,
     /// The runs in flight that have asked for a quota.
     pub runs: HashMap<Caller, RunRecord>,
@@ -75,6 +82,7 @@ impl Shared {
         let state = State {
             ledger: Ledger::new(),
             wakes: HashMap::default(),
+            on_grant: HashMap::default(),
             tasks: HashMap::default(),
             runs: HashMap::default(),
             closed: false,
@@ -106,6 +114,8 @@ impl Shared {
                 Caller::Task(id) => state.tasks.get(&id).into_iter().for_each(|task| task.notify_one()),
             }
         }
+        let grants = state.ledger.poll_grants();
+        let listeners: Vec<_> = state.on_grant.values().take_while(|_| !grants.is_empty()).cloned().collect();
         let timeout = state.ledger.poll_timeout();
         self.timeout.send_if_modified(|old| std::mem::replace(old, timeout) != timeout);
         let has_timers = timeout.is_some() || !state.stores.is_empty();
@@ -114,6 +124,9 @@ impl Shared {
         state.timed_by.extend(runtime.iter().map(runtime::Handle::id));
         drop(state);
 
+        for listener in listeners {
+            grants.iter().for_each(&*listener);
+        }
         self.changed.notify_all();
         if let Some(runtime) = runtime {
             runtime.spawn(Timer { shared: self.clone(), runtime: runtime.id() }.run());
@@ -122,6 +135,20 @@ impl Shared {
             wake(&key);
         }
         result
+    }
+
+    /// Copies a little at a time, and lets takes go in between.
+    pub fn save(&self) -> SavedQuotas {
+        let mut saving = Saving::default();
+        loop {
+            let mut state = self.state.lock();
+            let now = state.now();
+            let has_more = saving.step(&mut state.ledger, now);
+            MutexGuard::unlock_fair(state);
+            if !has_more {
+                return saving.finish(now, SystemTime::now());
+            }
+        }
     }
 
     /// Gives each new store its thread.

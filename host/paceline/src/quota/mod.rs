@@ -19,10 +19,12 @@
 //! - Those who wait are served oldest first, and one that cannot be served holds up no other subject.
 //! - A grant that waits for its caller is set aside, and charged when it is used. So however late the
 //!   caller comes, the calls keep to the policy.
+//! - What was granted lately is charged to whatever policy or store comes next, so no change refills a quota.
 
 mod account;
 mod book;
 mod error;
+mod history;
 mod judge;
 #[cfg(feature = "tower")]
 mod layer;
@@ -32,19 +34,24 @@ mod live;
 mod out;
 mod permit;
 mod quotas;
+mod replay;
 mod request;
 mod rules;
+mod saved;
 mod shadow;
 mod status;
 mod store;
+mod usage;
 
 pub(crate) use account::Account;
 pub use error::TakeError;
+pub(crate) use history::Granted;
 #[cfg(feature = "tower")]
 pub use layer::{QuotaLayer, QuotaService, RequestError};
 pub use permit::Permit;
 pub use quotas::Quotas;
 pub use request::Quota;
+pub(crate) use saved::SavedQuotas;
 pub use status::{QuotaStatus, StoreStatus};
 
 /// Quotas with no I/O and no clock. It may change in any release.
@@ -53,7 +60,5 @@ pub use status::{QuotaStatus, StoreStatus};
 pub mod internals {
     pub use super::ledger::{AccountId, Caller, Holdup, Ledger, Pass, Report};
     pub use super::rules::Prepared;
+    pub use super::saved::SavedQuotas;
 }
-
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Grant;

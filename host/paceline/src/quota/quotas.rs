@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 use super::ledger::{AccountId, Caller};
 use super::live::{Shared, State};
 use super::rules::Prepared;
+use super::saved::SavedQuotas;
 use super::{Permit, Quota, QuotaStatus, TakeError, request};
 use crate::config::Config;
 use crate::model::Instant;
@@ -45,8 +46,9 @@ impl Quotas {
     }
 
     /// Defines the quotas of `config`, in place of those of the last call. It blocks while policies compile.
-    /// A policy that replaces one of the same name keeps its memos. After an error, nothing has changed.
+    /// A new policy is charged with what the old one granted. After an error, nothing has changed.
     pub fn apply(&self, config: &Config) -> Result<(), PolicyError> {
+        //TMP config.validate().map_err(|error| PolicyError::of_settings("the config", error.to_string()))?;
         self.commit(EMBEDDER, Prepared::new(config, &Host::live())?);
         Ok(())
     }
@@ -90,6 +92,10 @@ impl Quotas {
     pub(super) fn commit(&self, account: AccountId, prepared: Prepared) {
         self.with(|state, now| state.ledger.apply(now, account, prepared));
         self.start_stores();
+    }
+
+    pub(super) fn save(&self) -> SavedQuotas {
+        self.0.0.save()
     }
 
     pub(super) fn start_stores(&self) {

@@ -49,6 +49,13 @@ impl Memo {
         }
     }
 
+    /// The same memo, forgotten no sooner than `earliest`.
+    pub(crate) fn lasting_until(mut self, earliest: Instant) -> Self {
+        let (Self::Words { until, .. } | Self::Bytes { until, .. }) = &mut self;
+        *until = earliest.max(*until);
+        self
+    }
+
     pub(super) fn words(&self) -> Option<[u64; 4]> {
         if let Self::Words { words, .. } = self { Some(*words) } else { None }
     }

@@ -10,6 +10,7 @@ mod take;
 mod waiter;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use arcstr::ArcStr;
@@ -17,11 +18,14 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 
 pub use self::explain::Holdup;
+pub use self::saved::Saving;
 use self::tab::Tab;
 use self::waiter::{Controller, Stage, Waiter};
 use super::book::{Book, Mode};
+use super::history::Granted;
 use super::line::{Gate, Line, Ticket, shrink};
 use super::request::{by_quota, sort};
+use super::saved::SavedQuota;
 use super::{Quota, QuotaStatus};
 use crate::model::{Instant, Outcome};
 
@@ -79,7 +83,10 @@ pub struct Ledger {
     overdue: Option<Ticket>,
     controllers: HashMap<AccountId, Controller>,
     woken: VecDeque<Caller>,
-    last_save: Option<saved::Stamp>,
+    /// What is remembered of the quotas that no policy file names now.
+    undefined: BTreeMap<SmolStr, Arc<SavedQuota>>,
+    /// The grants that have yet to be announced. None if nobody asks for them.
+    granted: Option<Vec<Granted>>,
 }
 
 impl Ledger {
@@ -167,6 +174,11 @@ impl Ledger {
     /// A caller whose turn has come. It should take again.
     pub fn poll_wake(&mut self) -> Option<Caller> {
         self.woken.pop_front()
+    }
+
+    /// The grants since the last call. They are gathered from the first call on.
+    pub(super) fn poll_grants(&mut self) -> Vec<Granted> {
+        self.granted.replace(Vec::new()).unwrap_or_default()
     }
 
     /// When [`Ledger::handle_timeout`] has something to do.

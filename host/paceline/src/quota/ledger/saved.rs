@@ -1,99 +1,172 @@
-//! The memos of every quota, across a restart. The line is not saved: its keys run again and rejoin it.
+//! Takes quotas out of the ledger and puts them back: over a restart, and while no policy file names them.
 
-use std::hash::BuildHasher;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use foldhash::fast::FixedState;
-use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::Ledger;
 use crate::model::Instant;
-use crate::policy::{MEMO_PARTS, SavedMemos};
+use crate::policy::MEMO_PARTS;
+use crate::quota::book::Book;
+use crate::quota::history::History;
+use crate::quota::out::Running;
+use crate::quota::saved::{SavedJudge, SavedQuota, SavedQuotas};
 
-/// How far the wall clock may drift from the timeline before a save says so.
-const DRIFT: Duration = Duration::from_millis(100);
+/// How long a quota that no policy file names is remembered, and how many such there may be.
+const KEEP_UNDEFINED: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+const MAX_UNDEFINED: usize = 1024;
 
-#[derive(Serialize, Deserialize)]
-struct Saved {
-    wall: Instant,
-    /// Each with its judges, in the order of `Rules::judges`.
-    quotas: Vec<(SmolStr, [Option<SavedJudge>; 3])>,
+/// A save under way, in steps that are short enough to hold the lock for.
+#[derive(Default)]
+pub struct Saving {
+    quotas: BTreeMap<SmolStr, SavedQuota>,
+    /// The quota in hand, and its next part.
+    current: Option<(SmolStr, usize)>,
+    undefined: BTreeMap<SmolStr, Arc<SavedQuota>>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct SavedJudge {
-    /// On the timeline of the memos.
-    now: Instant,
-    parts: Vec<SavedMemos>,
-}
+impl Saving {
+    /// False when there is no more to do.
+    pub fn step(&mut self, ledger: &mut Ledger, now: Instant) -> bool {
+        if let Some((name, part @ ..MEMO_PARTS)) = &mut self.current
+            && let (Some(book), Some(saved)) = (ledger.books.get_mut(name), self.quotas.get_mut(name))
+        {
+            book.save_memos(saved, now, *part);
+            *part += 1;
+            return true;
+        }
+        let after = self.current.take().map_or(Unbounded, |(name, _)| Excluded(name));
+        let next = ledger.books.range_mut((after.clone(), Unbounded)).next();
+        // At both ends, so that a quota which is dropped or defined meanwhile is found in one place or the other.
+        if after == Unbounded || next.is_none() {
+            let unexpired = ledger.undefined.iter().filter(|(_, saved)| saved.forget_at > Some(now));
+            self.undefined.extend(unexpired.map(|(name, saved)| (name.clone(), saved.clone())));
+        }
+        let Some((name, book)) = next else { return false };
+        self.undefined.remove(name);
+        self.quotas.insert(name.clone(), book.begin_save());
+        self.current = Some((name.clone(), 0));
+        true
+    }
 
-/// The moment of a save. Later saves of the same memos use it too, and so give the same bytes.
-#[derive(Clone, Copy)]
-pub(super) struct Stamp {
-    now: Instant,
-    wall: Instant,
-    digest: u64,
+    pub fn finish(mut self, now: Instant, wall: SystemTime) -> SavedQuotas {
+        self.quotas
+            .extend(self.undefined.into_iter().map(|(name, saved)| (name, Arc::unwrap_or_clone(saved))));
+        self.quotas.retain(|_, saved| !saved.is_empty());
+        SavedQuotas::new(now, wall, self.quotas)
+    }
 }
 
 impl Ledger {
-    /// The memos that are in this process: empty if there are none, and the same bytes while they are the same.
-    pub fn save(&mut self, now: Instant, wall: SystemTime) -> Vec<u8> {
-        let fresh = Stamp { now, wall: Instant::from_wall(wall), digest: 0 };
-        let in_step = |last: &Stamp| (fresh.wall - last.wall).abs_diff(now - last.now) < DRIFT;
-        let digest = |bytes: &[u8]| FixedState::default().hash_one(bytes);
-        if let Some(last) = self.last_save.filter(in_step) {
-            let bytes = self.save_as_of(now, last);
-            if digest(&bytes) == last.digest {
-                return bytes;
+    /// Saves in one go.
+    pub fn save(&mut self, now: Instant, wall: SystemTime) -> SavedQuotas {
+        let mut saving = Saving::default();
+        while saving.step(self, now) {}
+        saving.finish(now, wall)
+    }
+
+    /// Adds what was saved to what it has. A quota that has not been used resumes at the saved instant plus the
+    /// wall time that has passed, if positive. One that does not exist is remembered until it does.
+    pub fn restore(&mut self, now: Instant, wall: SystemTime, saved: &SavedQuotas) {
+        for (name, saved) in saved.on_timeline(now, wall) {
+            match self.books.get_mut(&name) {
+                Some(book) => book.restore(now, &saved),
+                None => self.remember(now, name, saved),
             }
         }
-        let bytes = self.save_as_of(now, fresh);
-        self.last_save = Some(Stamp { digest: digest(&bytes), ..fresh });
-        bytes
     }
 
-    fn save_as_of(&mut self, now: Instant, stamp: Stamp) -> Vec<u8> {
-        let quotas = self.books.iter_mut().filter_map(|(name, book)| {
-            let judges = book.rules.judges().map(|judge| {
-                let judge = judge?;
-                let now = judge.time(now);
-                let parts = (0..MEMO_PARTS).map(|part| judge.chain_mut().save_memos(now, part));
-                let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
-                (!parts.is_empty()).then(|| SavedJudge { now: judge.time(stamp.now), parts })
-            });
-            judges.iter().any(Option::is_some).then(|| (name.clone(), judges))
-        });
-        let saved = Saved { wall: stamp.wall, quotas: quotas.collect() };
-        if saved.quotas.is_empty() {
-            return Vec::new();
+    /// Keeps what a quota has used, now that no policy file names it.
+    pub(super) fn retire(&mut self, now: Instant, name: SmolStr, mut book: Book) {
+        let mut saved = book.begin_save();
+        for part in 0..MEMO_PARTS {
+            book.save_memos(&mut saved, now, part);
         }
-        postcard::to_stdvec(&saved).expect("plain data can be written to memory")
+        self.remember(now, name, saved);
     }
 
-    /// Adds saved memos to the quotas that exist; of two for one place, the longer-lived stays. A quota
-    /// that has not been used resumes at the saved instant plus the wall time that has passed, if positive.
-    pub fn restore(&mut self, now: Instant, wall: SystemTime, bytes: &[u8]) {
-        if bytes.is_empty() {
+    fn remember(&mut self, now: Instant, name: SmolStr, mut saved: SavedQuota) {
+        self.undefined.retain(|_, saved| saved.forget_at > Some(now));
+        let is_stale =
+            self.undefined.get(&name).is_some_and(|held| held.history.last() > saved.history.last());
+        if saved.is_empty() || is_stale {
             return;
         }
-        let saved: Saved = match postcard::from_bytes(bytes) {
-            Ok(saved) => saved,
-            Err(error) => return tracing::error!(%error, "the saved memos of the quotas cannot be read"),
-        };
-        let away = Instant::from_wall(wall) - saved.wall;
-        for (name, judges) in saved.quotas {
-            let Some(book) = self.books.get_mut(&name) else { continue };
-            let untouched = !std::mem::replace(&mut book.restored, true) && book.counts.granted == 0;
-            // What is in a store is on the store's timeline, and is not saved.
-            let stored = usize::from(book.remote.is_some());
-            for (judge, saved) in book.rules.judges().into_iter().zip(judges).skip(stored) {
-                let (Some(judge), Some(saved)) = (judge, saved) else { continue };
-                if untouched {
-                    judge.set_time(now, saved.now + away);
-                }
-                saved.parts.iter().for_each(|part| judge.chain_mut().restore_memos(part));
+        saved.forget_at.get_or_insert(now + KEEP_UNDEFINED);
+        self.undefined.insert(name, Arc::new(saved));
+        if self.undefined.len() > MAX_UNDEFINED {
+            let oldest = self.undefined.iter().min_by_key(|(_, saved)| saved.forget_at);
+            let oldest = oldest.map(|(name, _)| name.clone()).unwrap_or_default();
+            self.undefined.remove(&oldest);
+        }
+    }
+}
+
+impl Book {
+    /// The history comes before the memos, so that a grant between the two is counted twice rather than never.
+    fn begin_save(&mut self) -> SavedQuota {
+        let mut judges = self.rules.judges().map(|judge| {
+            judge.map(|judge| SavedJudge {
+                anchor: judge.anchor(),
+                links: judge.link_ids().into(),
+                parts: Vec::new(),
+            })
+        });
+        judges[0].take_if(|_| self.remote.is_some());
+        SavedQuota { judges, history: self.history.clone(), uncharged: 0, forget_at: None }
+    }
+
+    fn save_memos(&mut self, saved: &mut SavedQuota, now: Instant, part: usize) {
+        for (judge, saved) in self.rules.judges().into_iter().zip(&mut saved.judges) {
+            let (Some(judge), Some(saved)) = (judge, saved) else { continue };
+            let now = judge.time(now);
+            saved
+                .parts
+                .extend(Some(judge.chain_mut().save_memos(now, part)).filter(|memos| !memos.is_empty()));
+        }
+    }
+
+    /// Of two memos for one place, the longer-lived stays. `saved` is on this ledger's timeline.
+    pub(super) fn restore(&mut self, now: Instant, saved: &SavedQuota) {
+        let is_untouched = !std::mem::replace(&mut self.restored, true) && self.counts.granted == 0;
+        let adopted = self.history.adopt(&saved.history);
+        let stored = usize::from(self.remote.is_some());
+        for (judge, saved) in self.rules.judges().into_iter().zip(&saved.judges).skip(stored) {
+            let (Some(judge), Some(saved)) = (judge, saved) else { continue };
+            if is_untouched {
+                judge.set_time(saved.anchor.0, saved.anchor.1);
             }
+            saved.parts.iter().for_each(|part| judge.chain_mut().restore_memos(part));
+        }
+
+        let grants = saved.history.grants();
+        let uncharged = &grants[grants.len() - saved.uncharged.min(adopted)..];
+        let has_local_memos = self.remote.is_none() || self.rules.fallback.is_some();
+        for grant in uncharged.iter().filter(|grant| has_local_memos && !grant.is_stored) {
+            if let Some(want) = grant.want() {
+                self.local_judge().impose(grant.at, &want, Running::default());
+            }
+        }
+        let [known, known_to_share, _] =
+            saved.judges.each_ref().map(|judge| judge.as_ref().map(|judge| &judge.links[..]));
+        self.catch_up(now, known.unwrap_or_default(), known_to_share.unwrap_or_default());
+    }
+
+    /// Charges the history to the links in this process that are new, being neither `known` nor `known_to_share`.
+    /// Those of a store are charged place by place, as each is next read.
+    pub(super) fn catch_up(&mut self, now: Instant, known: &[u64], known_to_share: &[u64]) {
+        let (judge, known, usage): (_, _, fn(&History) -> _) = match (&self.remote, &mut self.rules.fallback)
+        {
+            (None, _) => (&mut self.rules.judge, known, History::usage),
+            (Some(_), Some(share)) => (share, known_to_share, History::unstored_usage),
+            (Some(_), None) => return,
+        };
+        let links = judge.links_other_than(known);
+        if !links.is_empty() {
+            judge.replay(now, &links, &usage(&self.history));
         }
     }
 }

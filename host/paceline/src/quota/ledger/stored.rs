@@ -37,7 +37,11 @@ impl Ledger {
         let Some(remote) = &mut book.remote else { return };
         let (answers, overruled) = match result {
             Ok(decided) => {
-                remote.succeeded(now, name, &decided);
+                remote.succeeded(name, &decided);
+                book.history.mark_stored(batch.began());
+                if book.history.seen.as_ref().is_none_or(|seen| !seen.is_of_same_commit(&decided.seen)) {
+                    book.history.seen = Some(decided.seen);
+                }
                 for hold in &mut book.holds {
                     if let Backing::Leased(lease) = &mut hold.backing
                         && let Some(renewed) = decided.renewed.iter().find(|renewed| renewed.id == lease.id)

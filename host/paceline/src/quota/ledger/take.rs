@@ -6,6 +6,7 @@ use super::serve::Obstacle;
 use super::{Caller, Ledger, Pass, Stage};
 use crate::model::{Admission, Instant, truncated};
 use crate::quota::book::{Hold, Mode};
+use crate::quota::history::{Grant, Granted};
 use crate::quota::line::{Gate, Ticket};
 use crate::quota::request::{self, by_quota};
 use crate::quota::{Quota, TakeError};
@@ -31,6 +32,9 @@ impl Ledger {
         if let Some(unknown) = wants.iter().find(|want| !self.books.contains_key(&want.name)) {
             let known = self.books.keys().map(ToString::to_string).collect();
             return Err(TakeError::Unknown { quota: truncated(&unknown.name, 200).into(), known });
+        }
+        for want in &wants {
+            self.books.get_mut(&want.name).expect("none is unknown").last_wanted = Some(now);
         }
         let obstacle = self.check(now, ticket, &wants).or_else(|| self.charge(now, &wants));
         let taken = match obstacle {
@@ -164,6 +168,14 @@ impl Ledger {
             book.compare(now, &want, true);
             book.out.add(&want);
             book.last_grant = now;
+            if want.cost > 0 {
+                let (subject, is_stored) = (Some(want.subject.clone()), book.mode() == Mode::Store);
+                let grant = Grant { at: now, subject, units: want.cost.into(), is_stored };
+                let serial = book.history.record(grant.clone());
+                if let Some(granted) = &mut self.granted {
+                    granted.push(Granted { quota: want.name.clone(), serial, grant });
+                }
+            }
             book.counts.granted += 1;
             book.counts.cost += u64::from(want.cost);
             book.counts.waited_seconds += waited.as_secs_f64();

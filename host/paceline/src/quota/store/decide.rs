@@ -3,16 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::messages::Seen;
-use super::record::{self, Entry, Epoch, Header, Owner, Place, Record, Snapshot, Writes, places};
+use smol_str::SmolStr;
+
+use super::logs::{self, FleetLog, KEEP_ALL, KEEP_PLACE, PlaceLog};
+use super::messages::Timing;
+use super::record::{self, Entry, Header, Owner, Place, Record, Snapshot, Writes, places};
+use super::recovery::{self, ClockReading, Lost, Seen};
 use super::{Answer, Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::model::{About, Admission, Instant, Pause, Scope};
 use crate::policy::ScopedMemos;
 use crate::quota::Quota;
 use crate::quota::book::Book;
+use crate::quota::history::Grant;
 use crate::quota::judge::Judge;
 use crate::quota::line::Ticket;
 use crate::quota::out::{Out, Running};
+use crate::quota::replay::Replay;
 
 /// How long after its pause a process keeps its place in the fleet's line.
 const GRACE: Duration = Duration::from_millis(500);
@@ -24,14 +30,9 @@ const FINISH_POLL: Duration = Duration::from_secs(1);
 pub(super) enum Decision {
     /// Read again, with these too.
     Needs(Vec<Place>),
+    /// There is nothing to write.
+    Unchanged(Decided),
     Commit(Writes, Decided),
-}
-
-/// This process's clock just before and just after the server read its own.
-#[derive(Clone, Copy)]
-pub(super) struct Timing {
-    pub sent: Instant,
-    pub received: Instant,
 }
 
 impl Batch {
@@ -55,19 +56,48 @@ pub(super) fn decide(
     timing: Timing,
 ) -> Result<Decision, String> {
     let Some(remote) = &book.remote else { return Err("the quota has no store".into()) };
-    let fresh = || Header::new(snapshot.time);
-    let header = record::decode(snapshot.header.as_deref())?.unwrap_or_else(fresh);
-    let now = header.now.unwrap_or(Instant::MIN).max(snapshot.time);
-    let expired =
-        header.leases.iter().filter(|lease| lease.until <= now).flat_map(|lease| places(&lease.want()));
-    let unread: Vec<_> = expired.filter(|place| !snapshot.records.contains_key(place)).collect();
+    let mut header =
+        record::decode(snapshot.header.as_deref())?.unwrap_or_else(|| Header::new(snapshot.time));
+    let log = logs::take(&mut header.memos)?;
+    let is_new = log.is_none();
+    let unlogged_until = header.now.filter(|_| !header.reach.is_zero()).map(|last| last + header.reach);
+    let mut log = log.unwrap_or_else(|| FleetLog::new(unlogged_until));
+
+    let mut warnings = Vec::new();
+    let offset = log.clock_offset;
+    let now = recovery::read_clock(snapshot.time, &header, &mut log, (remote.clock, timing));
+    if log.clock_offset != offset {
+        warnings.push("the store's clock was stepped, which the quota ignores");
+    }
+    if snapshot.evicted_keys.is_some_and(|count| recovery::note_evictions(&mut log, count)) {
+        warnings.push(
+            "the store evicts keys, so a subject without a record is charged with all earlier calls; \
+             set its maxmemory-policy to noeviction",
+        );
+    }
+    header.closed_until.take_if(|until| *until <= now);
+    let to_store = |local: Instant| now - (timing.sent - local);
+    let lost = recovery::recover(&mut header, &mut log, &book.history, (now, batch.began()), to_store);
+    if lost.is_some() {
+        warnings.push("the store lacks grants that this process has seen, so they are charged again");
+        put_back_leases(&mut header, batch, now);
+    }
+    let Lost { attributed, unconfirmed: mut untold } = lost.unwrap_or_default();
+    let unstored = book.history.unstored(batch.began());
+    untold.extend(unstored.map(|grant| Grant { at: to_store(grant.at), ..grant.clone() }));
+
+    let expired = header.leases.iter().filter(|lease| lease.until <= now).map(Entry::want);
+    let wants = expired.chain(attributed.iter().chain(&untold).filter_map(Grant::want));
+    let unread: Vec<_> =
+        wants.flat_map(|want| places(&want)).filter(|place| !snapshot.records.contains_key(place)).collect();
     if !unread.is_empty() {
         return Ok(Decision::Needs(unread));
     }
-    let mut read = BTreeMap::new();
-    for (place, bytes) in &snapshot.records {
-        read.insert(place.clone(), record::decode::<Record>(bytes.as_deref())?.unwrap_or_default());
-    }
+    let is_unchanged = !is_new
+        && warnings.is_empty()
+        && batch.is_empty()
+        && untold.is_empty()
+        && snapshot.records.is_empty();
     let judge = &mut book.rules.judge;
     judge.set_time(now, now);
     let mut exchange = Exchange {
@@ -76,31 +106,52 @@ pub(super) fn decide(
         judge,
         out: &book.out,
         max_delay: book.rules.max_delay,
+        records: read_records(snapshot, &log)?,
         header,
-        records: read.clone(),
+        log,
         now,
         timing,
     };
-    exchange.notice_loss(remote.seen, batch.ends_quarantine);
+    exchange.add_grants(&attributed, &untold);
     exchange.settle(batch);
     let renewed = exchange.renew(&batch.held);
     let overruled = exchange.overruled(&batch.held);
     let answers = exchange.ask_in_order(&batch.asks);
 
-    let closed_until = exchange.header.closed_until.map(|until| exchange.local(until));
-    let Exchange { mut header, records, .. } = exchange;
-    header.serial += 1;
-    header.now = Some(now);
-    header.memos.retain(|_, memo| memo.until() > now);
-    let changed =
-        records.into_iter().filter(|(place, record)| read[place] != *record).map(|(place, record)| {
-            let until = record.values().map(|memo| memo.until()).max().filter(|until| *until > now);
-            let bytes = until.map(|_| record::encode(&record)).unwrap_or_default();
-            (place, bytes, until.unwrap_or(now) - snapshot.time)
-        });
-    let writes = Writes { header: record::encode(&header), records: changed.collect() };
-    let seen = Seen { epoch: header.epoch, serial: header.serial, reach: header.reach };
-    Ok(Decision::Commit(writes, Decided { answers, renewed, overruled, seen, closed_until }))
+    let writes = (!is_unchanged).then(|| exchange.writes(snapshot));
+    let seen = Seen::new(&exchange.header, &exchange.log, (now, timing.received), batch.began());
+    let clock = ClockReading { log_id: exchange.log.id, time: now, sent: timing.sent };
+    let decided = Decided { answers, renewed, overruled, seen, clock, warnings };
+    Ok(match writes {
+        Some(writes) => Decision::Commit(writes, decided),
+        None => Decision::Unchanged(decided),
+    })
+}
+
+fn read_records(
+    snapshot: &Snapshot,
+    fleet: &FleetLog,
+) -> Result<BTreeMap<Place, (Record, PlaceLog)>, String> {
+    let read = |(place, bytes): (&Place, &Option<Vec<u8>>)| {
+        let entry = match record::decode::<Record>(bytes.as_deref())? {
+            Some(mut record) => {
+                let log = logs::take(&mut record)?.unwrap_or_default();
+                (record, log)
+            }
+            None => (Record::new(), fleet.log_of_missing_record()),
+        };
+        Ok((place.clone(), entry))
+    };
+    snapshot.records.iter().map(read).collect()
+}
+
+/// After a loss, makes the header hold this process's leases as they are. Those that were spent are charged from
+/// the history instead, since the header may or may not have them.
+fn put_back_leases(header: &mut Header, batch: &Batch, now: Instant) {
+    let own =
+        |id| batch.spent.iter().any(|spent| spent.lease == id) || batch.held.iter().any(|held| held.0 == id);
+    header.leases.retain(|lease| !own(lease.id));
+    header.leases.extend(batch.held.iter().map(|(id, want)| Entry::new(*id, want, now + LEASE)));
 }
 
 struct Exchange<'a> {
@@ -110,34 +161,62 @@ struct Exchange<'a> {
     out: &'a Out,
     max_delay: Duration,
     header: Header,
-    records: BTreeMap<Place, Record>,
+    log: FleetLog,
+    records: BTreeMap<Place, (Record, PlaceLog)>,
     /// On the server's clock, as are all instants here that are not said to be local.
     now: Instant,
     timing: Timing,
 }
 
 impl Exchange<'_> {
-    /// What a store has forgotten cannot be known, so it is closed until all of it would have expired.
-    fn notice_loss(&mut self, seen: Option<Seen>, ends_quarantine: bool) {
-        let header = &mut self.header;
-        header.closed_until.take_if(|until| *until <= self.now);
-        if ends_quarantine && header.closed_until.take().is_some() {
-            header.epoch.reopened = true;
+    /// Adds grants that no lease stands for. The whole quota's log has the `attributed` ones already.
+    fn add_grants(&mut self, attributed: &[Grant], untold: &[Grant]) {
+        for grant in untold {
+            self.log.all.add_uncharged([(grant.at, grant.units)]);
+            self.log.units += grant.units;
         }
-        let Some(seen) = seen.filter(|seen| !seen.reach.is_zero()) else { return };
-        let same_epoch = seen.epoch.id == header.epoch.id;
-        let from_backup =
-            if same_epoch { header.serial < seen.serial } else { header.epoch.began < seen.epoch.began };
-        if from_backup {
-            header.epoch = Epoch::new(self.now);
-        } else if same_epoch {
-            return;
+        let grants = || attributed.iter().chain(untold).filter_map(|grant| Some((grant, grant.want()?)));
+        for (grant, want) in grants() {
+            for place in places(&want) {
+                self.records.entry(place).or_default().1.add_uncharged([(grant.at, grant.units)]);
+            }
         }
-        header.reach = header.reach.max(seen.reach);
-        let until = header.epoch.began + seen.reach.saturating_add(LEASE).min(self.max_delay);
-        if until > self.now && !header.epoch.reopened {
-            header.closed_until = header.closed_until.max(Some(until));
+        // Now, because the memos may have to outlast the logs.
+        for (_, want) in grants() {
+            self.with_memos(&want, |_| {});
         }
+    }
+
+    fn for_each_log(&mut self, want: &Quota, mut change: impl FnMut(&mut PlaceLog)) {
+        for place in places(want) {
+            change(&mut self.records.entry(place).or_default().1);
+        }
+        change(&mut self.log.all);
+    }
+
+    /// The next header, and the records that differ from those that were read.
+    fn writes(&mut self, read: &Snapshot) -> Writes {
+        let (now, keep) = (self.now, KEEP_PLACE.max(self.header.reach));
+        let mut records = Vec::new();
+        for (place, (mut record, mut log)) in std::mem::take(&mut self.records) {
+            log.usage.forget_before(now - keep);
+            if let Some(last) = log.usage.last() {
+                logs::put(&mut record, &log, last + keep);
+            }
+            let until = record.values().map(|memo| memo.until()).max().filter(|until| *until > now);
+            let bytes = until.map(|_| record::encode(&record));
+            if read.records.get(&place) != Some(&bytes) {
+                records.push((place, bytes.unwrap_or_default(), until.unwrap_or(now) - now));
+            }
+        }
+        self.log.all.usage.forget_before(now - KEEP_ALL.max(keep));
+        self.log.unattributed.forget_before(now - keep);
+        self.log.unlogged_until.take_if(|until| *until <= now);
+        self.header.serial += 1;
+        self.header.now = Some(now);
+        self.header.memos.retain(|_, memo| memo.until() > now);
+        logs::put(&mut self.header.memos, &self.log, Instant::MAX);
+        Writes { header: record::encode(&self.header), records }
     }
 
     /// Charges the leases that were spent or have run out, and passes the reports on.
@@ -180,6 +259,12 @@ impl Exchange<'_> {
         if admitted {
             self.header.reach = self.header.reach.max(kept_until - at);
         }
+        let ids = self.judge.link_ids().to_vec();
+        self.for_each_log(want, |log| {
+            log.usage.add(at, want.cost.into());
+            log.charged_to.clone_from(&ids);
+        });
+        self.log.units += u64::from(want.cost);
     }
 
     fn renew(&mut self, held: &[(u64, Quota)]) -> Vec<Lease> {
@@ -204,13 +289,14 @@ impl Exchange<'_> {
     /// A pause holds for the later questions in its scope, or small takes would go before a large one.
     fn ask_in_order(&mut self, asks: &[(Ticket, Quota)]) -> Vec<(Ticket, Quota, Answer)> {
         let mut answers: Vec<(Ticket, Quota, Answer)> = Vec::new();
-        let is_open = self.header.closed_until.is_none();
-        for (ticket, want) in asks.iter().filter(|_| is_open) {
+        let closure = self.header.closed_until.map(|until| Pause::new(Scope::All, self.local(until)));
+        for (ticket, want) in asks {
             let paused = answers.iter().find_map(|(_, older, answer)| match answer {
                 Answer::Wait(pause) if older.shares(pause.scope, want) => Some(Answer::Wait(*pause)),
                 _ => None,
             });
-            answers.push((*ticket, want.clone(), paused.unwrap_or_else(|| self.ask(want))));
+            let answer = closure.map(Answer::Wait).or(paused).unwrap_or_else(|| self.ask(want));
+            answers.push((*ticket, want.clone(), answer));
         }
         answers
     }
@@ -280,7 +366,7 @@ impl Exchange<'_> {
         self.timing.received + (at - self.now)
     }
 
-    /// Lends the judge the memos that `want` can see. Also says when the last of them expires afterwards.
+    /// Lends the judge the memos that `want` can see, once they count all that the logs hold. Also says when the last of them expires afterwards.
     fn with_memos<Result>(
         &mut self,
         want: &Quota,
@@ -289,10 +375,25 @@ impl Exchange<'_> {
         let [key, group] = places(want);
         let about = About::new(&key.1, &group.1);
         let mut own = [&key, &group].map(|place| self.records.remove(place).unwrap_or_default());
-        let [key_record, group_record] = &mut own;
+        // During the closure, other processes may still claim some of what is unattributed.
+        for (_, log) in own.iter_mut().filter(|(_, log)| log.loss != self.log.loss) {
+            if self.header.closed_until.is_none() {
+                log.add_uncharged(self.log.unattributed.iter());
+                log.loss = self.log.loss;
+            }
+        }
+        let [(key_record, key_log), (group_record, group_log)] = &mut own;
         let mut scoped = [key_record, group_record, &mut self.header.memos];
         for (link, owner) in self.judge.chain_mut().links_mut().iter_mut().zip(&self.owners) {
             link.set_memos_of(about, &scoped.each_mut().map(|record| record.remove(owner)));
+        }
+        for (scope, name, log) in [
+            (Scope::All, &key.1, &mut self.log.all),
+            (Scope::Group, &group.1, group_log),
+            (Scope::Key, &key.1, key_log),
+        ] {
+            let reach = catch_up(self.judge, self.now, (scope, name), log);
+            self.header.reach = self.header.reach.max(reach);
         }
         let result = work(self.judge);
         let mut last = Instant::MIN;
@@ -306,4 +407,23 @@ impl Exchange<'_> {
         self.records.extend([key.clone(), group.clone()].into_iter().zip(own));
         (result, last)
     }
+}
+
+/// Charges a place's log to the links that have not counted it, and gives how long they remember its last grant.
+fn catch_up(
+    judge: &mut Judge,
+    now: Instant,
+    (scope, name): (Scope, &SmolStr),
+    log: &mut PlaceLog,
+) -> Duration {
+    let Some(last) = log.usage.last() else { return Duration::ZERO };
+    let mut reach = Duration::ZERO;
+    for link in judge.links_other_than(&log.charged_to) {
+        // A policy that faults here faults on the take too, which is then refused.
+        if let Ok(until) = Replay::new(judge, link, now).place(scope, name, &log.usage) {
+            reach = reach.max(until.unwrap_or(last) - last);
+            log.charged_to.push(judge.link_ids()[link]);
+        }
+    }
+    reach
 }

@@ -1,8 +1,6 @@
 //! What goes into an exchange, and what comes out of it.
 
-use std::time::Duration;
-
-use super::record::Epoch;
+use super::recovery::{ClockReading, Seen};
 use crate::model::{Instant, Pause};
 use crate::quota::Quota;
 use crate::quota::ledger::Report;
@@ -22,10 +20,26 @@ pub(in crate::quota) struct Batch {
     pub(super) spent: Vec<Spent>,
     pub(super) given_back: Vec<u64>,
     pub(super) reports: Vec<Reported>,
-    pub(super) ends_quarantine: bool,
+    /// It has every lease that was spent by then.
+    pub(super) began: Option<Instant>,
     pub(super) asks: Vec<(Ticket, Quota)>,
     /// The leases in hand, to be renewed and checked again.
     pub(super) held: Vec<(u64, Quota)>,
+}
+
+impl Batch {
+    pub fn began(&self) -> Instant {
+        self.began.unwrap_or(Instant::MIN)
+    }
+
+    /// Whether it only looks at the store.
+    pub(super) fn is_empty(&self) -> bool {
+        !self.has_news() && self.asks.is_empty() && self.held.is_empty()
+    }
+
+    pub(super) fn has_news(&self) -> bool {
+        !self.spent.is_empty() || !self.given_back.is_empty() || !self.reports.is_empty()
+    }
 }
 
 pub(super) struct Spent {
@@ -55,14 +69,15 @@ pub(in crate::quota) struct Decided {
     pub renewed: Vec<Lease>,
     /// Leases to give back, because the policies have paused their subjects since.
     pub overruled: Vec<u64>,
-    pub(super) seen: Seen,
-    pub(super) closed_until: Option<Instant>,
+    pub seen: Seen,
+    pub(super) clock: ClockReading,
+    /// What was found wrong with the store, and made up for.
+    pub(super) warnings: Vec<&'static str>,
 }
 
-/// Enough of the last committed header to notice that the store has lost it.
+/// This process's clock just before and just after the server read its own.
 #[derive(Clone, Copy)]
-pub(super) struct Seen {
-    pub epoch: Epoch,
-    pub serial: u64,
-    pub reach: Duration,
+pub(super) struct Timing {
+    pub sent: Instant,
+    pub received: Instant,
 }

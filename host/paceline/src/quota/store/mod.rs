@@ -4,10 +4,17 @@
 //! policies under the lock, and write back if nobody else has written meanwhile. A grant comes back as a
 //! *lease*: an entry in the store that every process takes for used at each moment, until its holder spends
 //! it or gives it back. One that runs out is charged, since its holder may have used it and died.
+//!
+//! Beside the memos the store keeps [`logs`] of what was granted, which are charged to a new policy. [`recovery`]
+//! puts them back if the store loses them.
 
 mod decide;
+mod logs;
 mod messages;
+#[cfg(feature = "redis")]
+mod password;
 mod record;
+mod recovery;
 mod remote;
 #[cfg(feature = "redis")]
 mod server;
@@ -22,6 +29,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 pub(super) use messages::{Answer, Batch, Decided, Lease};
+pub(super) use recovery::Seen;
 pub(super) use remote::Remote;
 pub(super) use worker::spawn;
 

@@ -7,9 +7,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
+use super::recovery::RECOVERY_PAUSE;
 use super::{RemoteId, unique};
 use crate::model::{Instant, Scope};
-use crate::policy::{Chain, Memo};
+use crate::policy::{Chain, Guest, Memo};
 use crate::quota::Quota;
 
 /// The first byte of every value.
@@ -25,7 +26,7 @@ pub(super) struct Header {
     pub now: Option<Instant>,
     /// The longest that a charge has been remembered.
     pub reach: Duration,
-    /// After a loss of data, nothing is granted before this.
+    /// Nothing is granted before this, so that every process can first put back what the store may have lost.
     pub closed_until: Option<Instant>,
     pub leases: Vec<Entry>,
     /// The processes that were refused, oldest first, each with the scope that refused it.
@@ -41,7 +42,7 @@ impl Header {
             serial: 0,
             now: None,
             reach: Duration::ZERO,
-            closed_until: None,
+            closed_until: Some(now + RECOVERY_PAUSE),
             leases: Vec::new(),
             claims: Vec::new(),
             memos: Record::new(),
@@ -50,18 +51,18 @@ impl Header {
 }
 
 /// A stretch of time in which the store is not known to have lost anything.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Epoch {
     pub id: u64,
     /// Whatever was lost was charged before this.
     pub began: Instant,
-    /// An operator has ended the closure for the loss before it.
-    pub reopened: bool,
+    /// Format 1 has a flag here, which is not read.
+    unused: bool,
 }
 
 impl Epoch {
     pub fn new(now: Instant) -> Self {
-        Self { id: unique(), began: now, reopened: false }
+        Self { id: unique(), began: now, unused: false }
     }
 }
 
@@ -92,14 +93,10 @@ pub(super) type Record = BTreeMap<Owner, Memo>;
 pub(super) type Owner = (String, u32, usize);
 
 pub(super) fn owners(chain: &Chain) -> Vec<Owner> {
-    let infos: Vec<_> = chain.links().iter().map(|link| link.info()).collect();
-    let namesakes =
-        |index: usize| infos[..index].iter().filter(|info| info.name == infos[index].name).count();
-    infos
-        .iter()
-        .enumerate()
-        .map(|(index, info)| (info.name.clone(), info.memo_format, namesakes(index)))
-        .collect()
+    let owner = |(index, link): (usize, &Guest)| {
+        (link.info().name.clone(), link.info().memo_format, chain.namesakes(index))
+    };
+    chain.links().iter().enumerate().map(owner).collect()
 }
 
 /// A subject or a group.
@@ -114,6 +111,8 @@ pub(super) struct Snapshot {
     pub time: Instant,
     pub header: Option<Vec<u8>>,
     pub records: BTreeMap<Place, Option<Vec<u8>>>,
+    /// The server's count of evicted keys, if a record is missing and the server will tell.
+    pub evicted_keys: Option<u64>,
 }
 
 /// What a commit writes, if the header is still as it was read.

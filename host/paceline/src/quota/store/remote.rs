@@ -2,17 +2,22 @@
 
 use std::time::Duration;
 
-use super::messages::{Reported, Seen, Spent};
+use super::messages::{Reported, Spent};
+use super::recovery::{ClockReading, Seen};
 use super::{Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::config::StoreUrl;
 use crate::model::{Instant, Outcome, Printable};
 use crate::quota::book::{Backing, Hold};
+use crate::quota::history::History;
 use crate::quota::ledger::Report;
 use crate::quota::{Quota, StoreStatus};
 use crate::status::PolicyStatus;
 
 /// While the store is away, it is tried as long after as it has been away, within these bounds.
-const RETRY: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+const RETRY: (Duration, Duration) = (Duration::from_millis(100), POLL_INTERVAL);
+/// How often the store is looked at while a loss of its data would matter. It is well within the pause that follows a loss.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// The most reports that wait for the store. Later ones are dropped.
 const MOST_REPORTS: usize = 1024;
 
@@ -26,7 +31,10 @@ struct Outage {
 pub(in crate::quota) struct Remote {
     pub id: RemoteId,
     pending: Batch,
-    pub(super) seen: Option<Seen>,
+    /// Of the last exchange that worked.
+    pub(super) clock: Option<ClockReading>,
+    /// Those of the last exchange that had any, and when. They are not repeated for a while.
+    warned: Option<(Vec<&'static str>, Instant)>,
     outage: Option<Outage>,
     /// A call was throttled, and no exchange has yet said which leases that overrules.
     in_doubt: bool,
@@ -36,7 +44,15 @@ pub(in crate::quota) struct Remote {
 impl Remote {
     pub fn new(url: &StoreUrl) -> Self {
         let status = StoreStatus { url: url.to_string(), ..StoreStatus::default() };
-        Self { id: unique(), pending: Batch::default(), seen: None, outage: None, in_doubt: false, status }
+        Self {
+            id: unique(),
+            pending: Batch::default(),
+            clock: None,
+            warned: None,
+            outage: None,
+            in_doubt: false,
+            status,
+        }
     }
 
     /// True before the first exchange too: takes wait for it.
@@ -73,42 +89,44 @@ impl Remote {
         self.status.conflicts += 1;
     }
 
-    pub fn end_quarantine(&mut self) {
-        self.pending.ends_quarantine = true;
-    }
-
     /// When the next exchange is due.
-    pub(super) fn due(&self, now: Instant, holds: &[Hold]) -> Option<Instant> {
+    pub(super) fn due(&self, now: Instant, holds: &[Hold], history: &History) -> Option<Instant> {
         if let Some(outage) = &self.outage {
             return Some(outage.retry_at);
         }
-        let Batch { spent, given_back, reports, ends_quarantine, .. } = &self.pending;
-        let news = !spent.is_empty() || !given_back.is_empty() || !reports.is_empty() || *ends_quarantine;
-        if news || self.seen.is_none() || holds.iter().any(|hold| hold.backing == Backing::Asked) {
+        let has_news = self.pending.has_news() || history.has_unstored();
+        let Some(last) =
+            self.clock.filter(|_| !has_news && holds.iter().all(|hold| hold.backing != Backing::Asked))
+        else {
             return Some(now);
-        }
-        let leases = holds.iter().filter_map(Hold::lease);
-        leases.filter(|lease| now < lease.until).map(|lease| lease.until - LEASE / 2).min()
+        };
+        let leases = holds.iter().filter_map(Hold::lease).filter(|lease| now < lease.until);
+        let matters_until = history.seen.as_ref().and_then(Seen::matters_until);
+        let poll = Some(last.sent + POLL_INTERVAL).filter(|poll| Some(*poll) < matters_until);
+        leases.map(|lease| lease.until - LEASE / 2).chain(poll).min()
     }
 
-    pub(super) fn begin(&mut self, holds: &[Hold]) -> Batch {
+    pub(super) fn begin(&mut self, now: Instant, holds: &[Hold]) -> Batch {
         let asked = holds.iter().filter(|hold| hold.backing == Backing::Asked);
         Batch {
+            began: Some(now),
             asks: asked.map(|hold| (hold.ticket, hold.want.clone())).collect(),
             held: holds.iter().filter_map(|hold| Some((hold.lease()?.id, hold.want.at_once()))).collect(),
             ..std::mem::take(&mut self.pending)
         }
     }
 
-    pub fn succeeded(&mut self, now: Instant, name: &str, decided: &Decided) {
-        self.seen = Some(decided.seen);
+    pub fn succeeded(&mut self, name: &str, decided: &Decided) {
+        self.clock = Some(decided.clock);
         self.in_doubt =
             self.pending.reports.iter().any(|reported| reported.report.outcome == Outcome::Throttled);
-        if let Some(until) = decided.closed_until {
-            let problem = "the store lost its data; it is not used until what it held would have expired";
-            self.begin_outage(now, name, problem.into());
-            self.outage.iter_mut().for_each(|outage| outage.retry_at = until.min(now + RETRY.1));
-        } else if self.outage.take().is_some() {
+        let (warnings, now) = (&decided.warnings, decided.clock.sent);
+        let is_repeat = |(last, at): &(Vec<_>, Instant)| last == warnings && now - *at < WARNING_INTERVAL;
+        if !warnings.is_empty() && !self.warned.as_ref().is_some_and(is_repeat) {
+            tracing::warn!(quota = %Printable(name), store = %self.status.url, "{}", warnings.join("; "));
+            self.warned = Some((warnings.clone(), now));
+        }
+        if self.outage.take().is_some() {
             tracing::info!(quota = %Printable(name), store = %self.status.url, "the quota's store is back");
         }
     }
@@ -118,7 +136,6 @@ impl Remote {
     pub fn failed(&mut self, now: Instant, name: &str, batch: Batch, problem: String) {
         self.pending.spent.splice(..0, batch.spent);
         self.pending.given_back.extend(batch.given_back);
-        self.pending.ends_quarantine |= batch.ends_quarantine;
         self.pending.reports.clear();
         self.status.errors += 1;
         self.begin_outage(now, name, problem);
@@ -136,7 +153,7 @@ impl Remote {
 
     pub fn status(&self, fallback: Vec<PolicyStatus>) -> StoreStatus {
         StoreStatus {
-            healthy: self.seen.is_some() && self.in_force(),
+            healthy: self.clock.is_some() && self.in_force(),
             problem: self.outage.as_ref().map(|outage| outage.problem.clone()),
             fallback,
             ..self.status.clone()

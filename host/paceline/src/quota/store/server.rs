@@ -3,10 +3,12 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use redis::{Client, Connection, ConnectionAddr, RedisResult, Script};
+use redis::{
+    Client, Connection, ConnectionAddr, InfoDict, IntoConnectionInfo, RedisError, RedisResult, Script,
+};
 
-use super::RemoteId;
 use super::record::{Place, Snapshot, Writes};
+use super::{RemoteId, password};
 use crate::config::StoreUrl;
 use crate::model::{Instant, Printable, Scope, nanos, truncated};
 
@@ -42,11 +44,15 @@ pub(super) struct Server {
     url: StoreUrl,
     quota: String,
     connection: Option<Connection>,
+    /// The password that was last used, to keep it out of errors.
+    password: Option<String>,
+    /// The server has refused `INFO` on this connection.
+    denies_info: bool,
 }
 
 impl Server {
     pub fn new(url: &StoreUrl, quota: &str) -> Self {
-        Self { url: url.clone(), quota: quota.into(), connection: None }
+        Self { url: url.clone(), quota: quota.into(), connection: None, password: None, denies_info: false }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -58,12 +64,32 @@ impl Server {
         keys.extend(places.iter().map(|place| self.key_of(place)));
         let ((seconds, micros), values): ((u64, u64), Vec<Option<Vec<u8>>>) = self
             .run(|connection| redis::pipe().atomic().cmd("TIME").cmd("MGET").arg(&keys).query(connection))?;
+        let evicted_keys = if values.contains(&None) { self.evicted_keys()? } else { None };
         let mut values = values.into_iter();
         Ok(Snapshot {
             time: Instant::MIN + Duration::from_secs(seconds) + Duration::from_micros(micros),
             header: values.next().flatten(),
             records: places.iter().cloned().zip(values).collect(),
+            evicted_keys,
         })
+    }
+
+    /// How many keys the server has evicted since it started, unless it will not say.
+    fn evicted_keys(&mut self) -> Result<Option<u64>, String> {
+        if self.denies_info {
+            return Ok(None);
+        }
+        let info =
+            self.run(|connection| match redis::cmd("INFO").arg("stats").query::<InfoDict>(connection) {
+                Err(refusal) if refusal.code().is_some() => Ok(None),
+                answer => answer.map(Some),
+            })?;
+        if info.is_none() {
+            self.denies_info = true;
+            let quota = Printable(&self.quota);
+            tracing::warn!(%quota, store = %self.url, "the store refuses INFO, so keys that it evicts go unnoticed");
+        }
+        Ok(info.and_then(|info| info.get("evicted_keys")))
     }
 
     /// False if another process came first.
@@ -101,35 +127,48 @@ impl Server {
         &mut self,
         command: impl FnOnce(&mut Connection) -> RedisResult<Value>,
     ) -> Result<Value, String> {
-        let result = self.connection.take().map_or_else(|| self.connect(), Ok).and_then(|mut connection| {
-            let value = command(&mut connection)?;
-            self.connection = Some(connection);
-            Ok(value)
-        });
-        result.map_err(|error| self.without_password(error.to_string()))
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => {
+                let client = self.client()?;
+                self.denies_info = false;
+                connect(&client).map_err(|error| self.without_password(&error))?
+            }
+        };
+        let value = command(&mut connection).map_err(|error| self.without_password(&error))?;
+        self.connection = Some(connection);
+        Ok(value)
     }
 
-    fn connect(&self) -> RedisResult<Connection> {
-        let client = Client::open(self.url.expose())?;
-        if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
-            // It fails if the program has chosen a provider already, and then that one is used.
-            #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+    /// A password in the URL goes before one from the environment.
+    fn client(&mut self) -> Result<Client, String> {
+        let info = self.url.expose().into_connection_info().map_err(|error| self.without_password(&error))?;
+        let mut settings = info.redis_settings().clone();
+        if settings.password().is_none()
+            && let Some(password) = password::from_environment(&self.quota)?
+        {
+            settings = settings.set_password(password);
         }
-        let connection = client.get_connection_with_timeout(TIMEOUT)?;
-        connection.set_read_timeout(Some(TIMEOUT))?;
-        connection.set_write_timeout(Some(TIMEOUT))?;
-        Ok(connection)
+        self.password = settings.password().filter(|password| !password.is_empty()).map(String::from);
+        Client::open(info.set_redis_settings(settings)).map_err(|error| self.without_password(&error))
     }
 
     /// A server repeats the arguments of a command that it does not know, AUTH's too.
-    fn without_password(&self, mut text: String) -> String {
-        if let Ok(client) = Client::open(self.url.expose())
-            && let Some(password) = client.get_connection_info().redis_settings().password()
-            && !password.is_empty()
-        {
-            text = text.replace(password, "***");
-        }
+    fn without_password(&self, error: &RedisError) -> String {
+        let text =
+            self.password.iter().fold(error.to_string(), |text, password| text.replace(password, "***"));
         Printable(truncated(&text, 300)).to_string()
     }
+}
+
+fn connect(client: &Client) -> RedisResult<Connection> {
+    if matches!(client.get_connection_info().addr(), ConnectionAddr::TcpTls { .. }) {
+        // It fails if the program has chosen a provider already, and then that one is used.
+        #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+    }
+    let connection = client.get_connection_with_timeout(TIMEOUT)?;
+    connection.set_read_timeout(Some(TIMEOUT))?;
+    connection.set_write_timeout(Some(TIMEOUT))?;
+    Ok(connection)
 }

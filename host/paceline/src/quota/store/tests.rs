@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use smol_str::SmolStr;
 
-use super::decide::{Decision, Timing, decide};
+use super::decide::{Decision, decide};
+use super::messages::Timing;
 use super::record::{Place, Snapshot, Writes};
 use super::{Batch, Decided};
 use crate::config::Config;
@@ -81,17 +82,24 @@ impl Process {
         let book = self.ledger.stored_book(&NAME, id).unwrap();
         let remote = book.remote.as_mut().unwrap();
         self.step = match std::mem::replace(&mut self.step, Step::Idle) {
-            Step::Idle if remote.due(now, &book.holds).is_none_or(|due| due > now) => Step::Idle,
-            Step::Idle => Step::Read(remote.begin(&book.holds), Vec::new()),
+            Step::Idle if remote.due(now, &book.holds, &book.history).is_none_or(|due| due > now) => {
+                Step::Idle
+            }
+            Step::Idle => Step::Read(remote.begin(now, &book.holds), Vec::new()),
             Step::Read(batch, more) => {
                 let read = |place: Place| (place.clone(), server.records.get(&place).cloned());
                 let snapshot = Snapshot {
                     time: Instant::from_nanos(1 << 60) + TICK * tick,
                     header: server.header.clone(),
                     records: batch.places().into_iter().chain(more).map(read).collect(),
+                    evicted_keys: None,
                 };
                 match decide(book, &batch, &snapshot, Timing { sent: now - TICK, received: now }).unwrap() {
                     Decision::Needs(more) => Step::Read(batch, more),
+                    Decision::Unchanged(decided) => {
+                        self.ledger.end_exchange(now, (&NAME, id), batch, Ok(decided));
+                        Step::Idle
+                    }
                     Decision::Commit(writes, decided) => {
                         Step::Commit(batch, snapshot.header, writes, decided)
                     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::decide::{Decision, Timing, decide};
+use super::decide::{Decision, decide};
+use super::messages::Timing;
 use super::server::Server;
 use super::{Batch, Decided, RemoteId};
 use crate::config::StoreUrl;
@@ -47,8 +48,8 @@ impl Worker {
             let now = state.now();
             let book = state.ledger.stored_book(&self.name, self.id)?;
             let remote = book.remote.as_mut()?;
-            match remote.due(now, &book.holds) {
-                Some(due) if due <= now => return Some(remote.begin(&book.holds)),
+            match remote.due(now, &book.holds, &book.history) {
+                Some(due) if due <= now => return Some(remote.begin(now, &book.holds)),
                 Some(due) => drop(self.shared.changed.wait_for(&mut state, due - now)),
                 None => self.shared.changed.wait(&mut state),
             }
@@ -76,6 +77,7 @@ impl Worker {
             };
             match decision {
                 Decision::Needs(more) => places.extend(more),
+                Decision::Unchanged(decided) => return Ok(decided),
                 Decision::Commit(writes, decided) => {
                     if self.server.commit(&snapshot, &writes, self.id, tries >= PATIENT_TRIES)? {
                         return Ok(decided);

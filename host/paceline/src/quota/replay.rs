@@ -1,0 +1,183 @@
+//! Charges past grants to a policy that did not make them, so that a change gives no fresh budget.
+//!
+//! Memos are opaque, so the policy is shown the grants as takes, at their own times, and writes the memo that it
+//! would have had. Each place is done alone, with the other scopes' memos hidden, so that a limit on one scope
+//! keeps no grant from being counted in another. If the policy also inherited a memo for the place, the one that
+//! admits less stays.
+
+use std::cmp::Reverse;
+
+use smol_str::SmolStr;
+
+use super::history::UsageByPlace;
+use super::judge::Judge;
+use super::usage::Usage;
+use crate::model::{About, Admission, Instant, Printable, Scope};
+use crate::policy::{Memo, ScopedMemos};
+
+/// What one replay may burn. It holds the quotas' lock, and this takes about a second.
+const MAX_FUEL: u64 = 2_000_000_000;
+/// A memo that admits this many takes in a row counts as admitting any number.
+const MAX_PROBES: usize = 4096;
+
+/// The policy faulted, or ran out of [`MAX_FUEL`].
+pub(super) struct Abandoned;
+
+/// One link of a chain, being brought up to date.
+pub(super) struct Replay<'a> {
+    judge: &'a mut Judge,
+    link: usize,
+    /// On the caller's timeline, as are the times of the usage.
+    now: Instant,
+    fuel_limit: u64,
+}
+
+/// The memo that is being worked out.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    scope: Scope,
+    about: About<'a>,
+}
+
+impl Judge {
+    /// Charges `usage` to each of these links.
+    pub fn replay(&mut self, now: Instant, links: &[usize], usage: &UsageByPlace) {
+        for &link in links {
+            let mut replay = Replay::new(self, link, now);
+            // The whole quota first, since that matters most if the replay is cut short.
+            let mut places = usage.iter().rev();
+            if places
+                .try_for_each(|((scope, name), usage)| replay.place(*scope, name, usage).map(drop))
+                .is_err()
+            {
+                let policy = Printable(self.chain().links()[link].policy().origin());
+                tracing::warn!(%policy, "a quota's new policy could not be charged with all the earlier calls");
+            }
+        }
+    }
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(judge: &'a mut Judge, link: usize, now: Instant) -> Self {
+        let fuel_limit = judge.chain().links()[link].stats().fuel + MAX_FUEL;
+        Self { judge, link, now, fuel_limit }
+    }
+
+    /// Charges `usage` to the memo of one subject, one group or all. Gives when, on the memos' timeline, the
+    /// policy will have forgotten it.
+    pub fn place(
+        &mut self,
+        scope: Scope,
+        name: &SmolStr,
+        usage: &Usage,
+    ) -> Result<Option<Instant>, Abandoned> {
+        let (key, group) = match scope {
+            Scope::Group if !name.is_empty() => (format!("{name}/").into(), name.clone()),
+            _ => (name.clone(), super::Quota::named("").subject(name).group()),
+        };
+        let place = Place { scope, about: About::new(&key, &group) };
+        let mut memos = self.judge.chain_mut().links()[self.link].memos_of(place.about, Instant::MIN);
+        let merged = self.merge(place, memos[scope as usize].clone(), usage);
+        if let Ok(Some((memo, _))) = &merged {
+            memos[scope as usize] = Some(memo.clone());
+        }
+        self.judge.chain_mut().links_mut()[self.link].set_memos_of(place.about, &memos);
+        Ok(merged?.map(|(_, until)| until))
+    }
+
+    /// The memo to keep, and when the replayed one expires. None if the usage no longer matters to the policy.
+    fn merge(
+        &mut self,
+        place: Place<'_>,
+        inherited: Option<Memo>,
+        usage: &Usage,
+    ) -> Result<Option<(Memo, Instant)>, Abandoned> {
+        let now = self.judge.time(self.now);
+        let Some(replayed) = self.replay(place, usage)?.filter(|memo| memo.until() > now) else {
+            return Ok(None);
+        };
+        let until = replayed.until();
+        let memo = match inherited.filter(|memo| memo.until() > now && *memo != replayed) {
+            // It may know more than the history does, but its expiry is that of the old settings.
+            Some(inherited)
+                if self.strictness(place, &inherited)? >= self.strictness(place, &replayed)? =>
+            {
+                inherited.lasting_until(until)
+            }
+            _ => replayed,
+        };
+        Ok(Some((memo, until)))
+    }
+
+    /// The memo after the most units that the policy admits, counting back from the latest. It cannot be made to
+    /// count more than it would have allowed, and the latest are those that hold it back the longest.
+    fn replay(&mut self, place: Place<'_>, usage: &Usage) -> Result<Option<Memo>, Abandoned> {
+        let (mut fitting, mut too_many, mut memo) = (0, usage.total() + 1, None);
+        let mut units = usage.total();
+        while units > fitting {
+            let mut trial = None;
+            if self.charge_all(place, &mut trial, usage.latest(units))? {
+                (fitting, memo) = (units, trial);
+            } else {
+                too_many = units;
+            }
+            units = fitting.midpoint(too_many);
+        }
+        Ok(memo)
+    }
+
+    /// False if the policy refuses some.
+    fn charge_all(
+        &mut self,
+        place: Place<'_>,
+        memo: &mut Option<Memo>,
+        grants: impl Iterator<Item = (Instant, u64)>,
+    ) -> Result<bool, Abandoned> {
+        // A grant that is too large for one take, as a merged one may be, is charged in parts.
+        let mut largest = u32::MAX;
+        for (at, mut units) in grants {
+            while units > 0 {
+                let cost = units.min(largest.into()) as u32;
+                match self.charge(place, memo, at.min(self.now), cost)? {
+                    Admission::Go => units -= u64::from(cost),
+                    Admission::Never(_) if cost > 1 => largest = cost / 2,
+                    _ => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    /// Greater if `memo` admits fewer units now, or as many and then makes a longer pause.
+    fn strictness(&mut self, place: Place<'_>, memo: &Memo) -> Result<(Reverse<u64>, Instant), Abandoned> {
+        let (mut memo, mut admitted, mut cost) = (Some(memo.clone()), 0, 1_u32);
+        for _ in 0..MAX_PROBES {
+            match self.charge(place, &mut memo, self.now, cost)? {
+                Admission::Go => (admitted, cost) = (admitted + u64::from(cost), cost.saturating_mul(2)),
+                _ if cost > 1 => cost /= 2,
+                Admission::Wait(pause) => return Ok((Reverse(admitted), pause.until)),
+                Admission::Never(_) => return Ok((Reverse(admitted), Instant::MAX)),
+            }
+        }
+        Ok((Reverse(u64::MAX), Instant::MIN))
+    }
+
+    /// Asks about one take with no memo but `memo`, which is updated if the answer is go.
+    fn charge(
+        &mut self,
+        place: Place<'_>,
+        memo: &mut Option<Memo>,
+        at: Instant,
+        cost: u32,
+    ) -> Result<Admission, Abandoned> {
+        let start = self.judge.start_alone(at, cost);
+        let mut memos = ScopedMemos::default();
+        memos[place.scope as usize] = memo.take();
+        let chain = self.judge.chain_mut();
+        chain.links_mut()[self.link].set_memos_of(place.about, &memos);
+        let answer = chain.charge_link(self.link, place.about, &start).map_err(|_| Abandoned)?;
+        let link = &chain.links()[self.link];
+        *memo = link.memos_of(place.about, Instant::MIN)[place.scope as usize].take();
+        if link.stats().fuel > self.fuel_limit { Err(Abandoned) } else { Ok(answer) }
+    }
+}

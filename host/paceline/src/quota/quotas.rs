@@ -48,7 +48,7 @@ impl Quotas {
     /// Defines the quotas of `config`, in place of those of the last call. It blocks while policies compile.
     /// A new policy is charged with what the old one granted. After an error, nothing has changed.
     pub fn apply(&self, config: &Config) -> Result<(), PolicyError> {
-        //TMP config.validate().map_err(|error| PolicyError::of_settings("the config", error.to_string()))?;
+        config.validate().map_err(|error| PolicyError::of_settings("the config", error.to_string()))?;
         self.commit(EMBEDDER, Prepared::new(config, &Host::live())?);
         Ok(())
     }

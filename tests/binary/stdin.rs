@@ -129,6 +129,30 @@ fn each_key_of_a_steady_flow_is_saved_or_left_unread_whenever_it_is_stopped() {
 }
 
 #[test]
+fn a_kill_loses_neither_a_key_nor_half_of_one() {
+    let site = Site::new("[ -e go ] || exec sleep 600");
+    site.write("p.toml", "workers = 1");
+    let (reader, mut writer) = io::pipe().unwrap();
+    let start = |options: &str| {
+        let mut command = site.command(&format!("--stdin --state state --config p.toml{options}"));
+        Process::start_redirected(&mut command, |it| it.stdin(reader.try_clone().unwrap()))
+    };
+    let mut first = start("");
+    writer.write_all(b"a\nb\nshop/").unwrap();
+    site.wait_for_runs("a", 1);
+    first.kill();
+    site.take_summary();
+    site.write("go", "");
+    writer.write_all(b"web\n").unwrap();
+    drop(writer);
+    assert!(start(" --once").wait().success());
+    let mut runs = site.summary();
+    runs.dedup();
+    assert_eq!(runs, ["a changed", "b changed", "shop/web changed"]);
+    assert!(!site.path("state.stdin").exists());
+}
+
+#[test]
 fn a_second_ctrl_c_loses_no_key() {
     let site = Site::new("[ -e go ] || exec sleep 600");
     site.write("p.toml", "workers = 1");

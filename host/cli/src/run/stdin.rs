@@ -1,8 +1,8 @@
 //! `--stdin`: events from standard input.
 //!
-//! Bytes pass through a [`decoder`] and a [`splitter`], which gives whole entries. Nothing is read ahead: when
-//! paceline stops, each whole entry has been sent, and the start of an unfinished one is kept as a
-//! [`Position`] for the next process on the same input.
+//! Bytes pass through a [`decoder`] and a [`splitter`], which gives whole entries. No source lists these keys
+//! again, so with `--state` all that has been read is on disk: an event in the controller's journal or state, and
+//! anything else in a [`PositionFile`].
 
 mod decoder;
 mod entry;
@@ -24,7 +24,7 @@ use paceline::internals::Printable;
 use rustix::event::{PollFd, PollFlags, poll};
 
 use self::entry::Entry;
-use self::position::Position;
+use self::position::PositionFile;
 use super::lifetime::Ended;
 
 /// Sends each event as soon as its line has ended, until the input ends or `stop` is closed. A bad entry is
@@ -32,10 +32,6 @@ use super::lifetime::Ended;
 pub fn feed(handle: &Handle, state: Option<&Path>, stop: &PipeReader) -> anyhow::Result<Ended> {
     // Not `Stdin`, whose buffer would take more than has been asked for.
     let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let kept_in = state.map(|state| state.with_added_extension("stdin"));
-    let Position { mut decoder, mut splitter } =
-        kept_in.as_ref().map(|path| Position::take(path, &input)).unwrap_or_default();
-
     let mut ended = Ended::default();
     let mut has_warned = false;
     let mut send = |entry: Entry| {
@@ -50,7 +46,7 @@ pub fn feed(handle: &Handle, state: Option<&Path>, stop: &PipeReader) -> anyhow:
             if let Some(what) = surroundings.filter(|_| !mem::replace(&mut has_warned, true)) {
                 tracing::warn!("standard input, line {line}: the {what} around {key:?} are part of the key");
             }
-            handle.send(event).map_err(|error| error.to_string())
+            handle.send_and_journal(event).map_err(|error| error.to_string())
         });
         if let Err(problem) = sent {
             tracing::error!("standard input, line {line}: {}; skipped", Printable(&problem));
@@ -58,17 +54,25 @@ pub fn feed(handle: &Handle, state: Option<&Path>, stop: &PipeReader) -> anyhow:
         }
     };
 
+    let mut kept = state.map(PositionFile::beside);
+    let mut position = kept.as_mut().map(|kept| kept.resume(&input, &mut send)).unwrap_or_default();
     let mut buffer = vec![0; 16 * 1024];
     while let Some(length) = read(&input, &mut buffer, stop).context("cannot read standard input")? {
-        splitter.push(&decoder.decode(&buffer[..length]), &mut send);
         if length == 0 {
-            splitter.finish(&mut send);
-            return Ok(ended);
+            position.finish(&mut send);
+            break;
+        }
+        if let Some(kept) = &mut kept {
+            kept.write(&position, &buffer[..length], &input);
+        }
+        position.advance(&buffer[..length], &mut send);
+        if let Some(kept) = &mut kept {
+            kept.write(&position, &[], &input);
         }
     }
-    match kept_in {
-        Some(path) => Position { decoder, splitter }.keep(&path, &input),
-        None if splitter.is_mid_entry() => {
+    match kept {
+        Some(kept) => kept.close(&position),
+        None if position.is_mid_entry() => {
             tracing::warn!("standard input: an unfinished entry is dropped; --state would keep it");
         }
         None => {}

@@ -52,9 +52,9 @@ impl Decoder {
         !self.pending.is_empty() || self.inner.encoding() != UTF_8
     }
 
-    pub fn save(self) -> SavedDecoder {
+    pub fn save(&self) -> SavedDecoder {
         let encoding = self.has_decoded.then(|| self.inner.encoding().name().into());
-        SavedDecoder { encoding, pending: self.pending }
+        SavedDecoder { encoding, pending: self.pending.clone() }
     }
 
     pub fn restore(saved: SavedDecoder) -> Self {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::{Entry, MAX_ENTRY_BYTES};
 
 /// Reads one object or list, and any that follow it on its last line.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Scanner {
     /// How many brackets are open, and a bit for each of the innermost 64 that is set if it is a list's.
     depth: u64,
@@ -34,7 +34,7 @@ pub struct Scanner {
 }
 
 /// The text of an entry, from its first character until it is clear that nothing wrong follows it.
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 struct Element {
     line: u64,
     column: usize,

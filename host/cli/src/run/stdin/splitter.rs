@@ -9,7 +9,7 @@ use super::entry::{Entry, MAX_ENTRY_BYTES};
 use super::json::{Scanner, starts_json};
 
 /// Turns text into entries, in bounded memory.
-#[derive(Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize)]
 pub struct Splitter {
     lines_ended: u64,
     /// The start of the line that has not ended yet.
@@ -80,6 +80,11 @@ impl Splitter {
             self.json.insert(Scanner::default()).push(number, line, send);
         } else if self.follows_broken_json || is_json_fragment(line) {
             send(Entry::bad(number, r#"a piece of JSON; if it is a key, give it as {"key":"…"}"#));
+        } else if ["```", "// ", "/* "].iter().any(|start| content.starts_with(start)) {
+            send(Entry::bad(
+                number,
+                r#"a comment or a Markdown fence; if it is a key, give it as {"key":"…"}"#,
+            ));
         } else if line.ends_with('\n') {
             send(Entry::bare(number, line.trim_end_matches(['\r', '\n'])));
         } else {

@@ -3,6 +3,7 @@ use serde_json::json;
 
 use super::decoder::Decoder;
 use super::entry::MAX_ENTRY_BYTES;
+use super::position::{Position, PositionFile};
 use super::splitter::Splitter;
 
 type Events = Vec<Result<Event, String>>;
@@ -79,7 +80,8 @@ fn a_list_on_one_line_may_be_longer_than_an_entry() {
 
 #[test]
 fn a_key_may_look_a_little_like_json() {
-    let lines = ["[::1]:80", "[prod] web", "[2024-01-01]", "a]", "}x", "\"quoted\"", "12", "null"];
+    let lines =
+        ["[::1]:80", "[prod] web", "[2024-01-01]", "a]", "}x", "//host/share", "\"quoted\"", "12", "null"];
     assert_eq!(keys(&read(lines.join("\n"))), lines);
 }
 
@@ -108,6 +110,8 @@ fn a_bad_entry_says_why_and_the_next_is_read() {
         (br#"["a, "b", "c"]"#, "the rest of its list"),
         (br#""key": "a","#, "a piece of JSON"),
         (b"  },", "a piece of JSON"),
+        (b"```json", "Markdown fence"),
+        (b"// exported today", "a comment"),
     ];
     for (entry, cause) in cases {
         let events = read([entry, b"\nnext"].concat());
@@ -154,5 +158,20 @@ fn no_damage_to_json_runs_a_fragment() {
                 assert!(keys(&events).iter().all(is_whole), "{text}\n{events:?}");
             }
         }
+    }
+}
+
+#[test]
+fn bytes_that_were_read_and_not_sent_are_sent_once_by_the_next_process() {
+    let folder = tempfile::tempdir().unwrap();
+    let (state, input) = (folder.path().join("state"), tempfile::tempfile().unwrap());
+    let mut position = Position::default();
+    position.advance(b"sent\nshop/", &mut drop);
+    PositionFile::beside(&state).write(&position, b"web\nblog/", &input);
+    for expected in [&["shop/web", "blog/db"][..], &["blog/db"]] {
+        let mut events = Vec::new();
+        let mut send = |entry: super::Entry| events.push(entry.event);
+        PositionFile::beside(&state).resume(&input, &mut send).advance(b"db\n", &mut send);
+        assert_eq!(keys(&events), expected);
     }
 }

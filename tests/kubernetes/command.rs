@@ -1,18 +1,18 @@
 //! `paceline run --kube`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use paceline_test_support::{Process, wait_for, wait_until};
+use paceline_test_support::{Process, in_repository, wait_for, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Namespace, Proxy, Widget, widget};
+use crate::harness::{Fault, Gateway, Namespace, Proxy, Widget, widget};
 
 /// Appends one line of JSON for each run to the file `runs`. A run fails while the file `fail` exists.
 const RECORDER: &str = r#"object=$(cat); [ ! -e fail ]; status=$?
-printf '{"key":"%s","cause":"%s","object":%s}\n' "$PACELINE_KEY" "$PACELINE_CAUSE" "${object:-null}" >>runs; exit $status"#;
+printf '{"key":"%s","cause":"%s","gone":"%s","object":%s}\n' "$PACELINE_KEY" "$PACELINE_CAUSE" "$PACELINE_GONE" "${object:-null}" >>runs; exit $status"#;
 
 struct Folder(TempDir);
 
@@ -22,10 +22,38 @@ impl Folder {
     }
 
     fn start(&self, kubeconfig: &Path, arguments: &str) -> Process {
+        self.start_with(kubeconfig, arguments, &[])
+    }
+
+    fn start_with(&self, kubeconfig: &Path, arguments: &str, variables: &[(&str, &str)]) -> Process {
         let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("KUBECONFIG", kubeconfig);
-        command.current_dir(&self.0).arg("run").args(arguments.split(' '));
+        command.envs(variables.iter().copied()).current_dir(&self.0).arg("run").args(arguments.split(' '));
         Process::start(command.args(["--", "sh", "-c", RECORDER]))
+    }
+
+    /// A copy of a kubeconfig, with its one cluster and its one user as `edit` leaves them.
+    fn kubeconfig(&self, original: &Path, edit: impl FnOnce(&mut Value, &mut Value)) -> PathBuf {
+        let mut config: Value = serde_json::from_slice(&fs::read(original).unwrap()).unwrap();
+        let mut user = config["users"][0]["user"].take();
+        edit(&mut config["clusters"][0]["cluster"], &mut user);
+        config["users"][0]["user"] = user;
+        let path = self.0.path().join("kubeconfig");
+        fs::write(&path, config.to_string()).unwrap();
+        path
+    }
+
+    /// A kubeconfig whose credentials come from a script, which runs in this folder with the token in `$TOKEN`.
+    fn kubeconfig_with_plugin(&self, namespace: &Namespace, script: &str) -> PathBuf {
+        self.kubeconfig(&namespace.kubeconfig, |_, user| {
+            let token = json!({"name": "TOKEN", "value": user["token"]});
+            *user = json!({"exec": {"command": "sh", "args": ["-c", script], "env": [token]}});
+        })
+    }
+
+    /// Waits for a line in a file.
+    fn line_of(&self, file: &str) -> String {
+        wait_for(file, || Some(fs::read_to_string(self.0.path().join(file)).ok()?.strip_suffix('\n')?.into()))
     }
 
     fn runs(&self) -> Vec<Value> {
@@ -67,11 +95,13 @@ fn a_command_gets_each_object_and_the_last_known_one_until_its_clean_up_succeeds
     namespace.delete::<Widget>("a");
     for cause in ["deleted", "timer"] {
         let last = folder.wait_for_run("command/a", cause);
-        assert!(
-            last["spec"]["mode"] == "second" && last["metadata"]["deletionTimestamp"].is_string(),
-            "{last}"
+        assert_eq!(
+            [&last["spec"]["mode"], &last["metadata"]["deletionTimestamp"]],
+            [&json!("second"), &Value::Null]
         );
     }
+    let gone = Vec::from_iter(folder.runs().into_iter().map(|run| run["gone"] == "1"));
+    assert_eq!(gone[..4], [false, false, true, true]);
     assert!(process.terminate().success());
 }
 
@@ -84,7 +114,10 @@ fn an_object_deleted_during_downtime_runs_with_no_input() {
     assert!(run_once().success());
     namespace.delete::<Widget>("a");
     assert!(run_once().success());
-    assert_eq!(folder.runs()[1..], [json!({"key": "command-state/a", "cause": "deleted", "object": null})]);
+    assert_eq!(
+        folder.runs()[1..],
+        [json!({"key": "command-state/a", "cause": "deleted", "gone": "1", "object": null})]
+    );
 }
 
 #[test]
@@ -151,4 +184,140 @@ fn an_outage_is_logged_once_and_waited_out() {
     assert!(
         matches!(complaints[..], [only] if only.contains("cannot watch widgets.example.com in namespace command-outage"))
     );
+}
+
+#[test]
+fn a_silent_watch_is_replaced_though_every_idle_connection_is_dead_too() {
+    let (namespace, folder) = (Namespace::new("command-silence"), Folder::new());
+    namespace.create(widget("a", "ok"));
+    let proxy = Proxy::to(namespace.cluster);
+    let process = folder.start(&namespace.kubeconfig_through(&proxy), "--kube widgets -n command-silence");
+    folder.wait_for_run("command-silence/a", "listed");
+    namespace.patch::<Widget>("a", json!({"spec": {"mode": "heard"}}));
+    folder.wait_for_run("command-silence/a", "changed");
+
+    proxy.silence_open_connections();
+    namespace.create(widget("b", "ok"));
+    folder.wait_for_run("command-silence/b", "created");
+    let log = process.log();
+    assert!(log.contains("has gone silent") && !log.contains("no answer"), "{log}");
+}
+
+#[test]
+fn a_busy_server_at_the_start_is_waited_for_and_an_add_on_that_is_down_is_not() {
+    let namespace = Namespace::new("command-busy");
+    namespace.create(widget("a", "ok"));
+    let (gateway, mut seen) = (Gateway::to(&namespace), std::collections::HashSet::new());
+    gateway.set(move |request| {
+        let is_first = seen.insert(request.to_owned());
+        (is_first || request.ends_with("/apis/batch/v1")).then_some(Fault::Refuse(503, None))
+    });
+    assert_eq!(Folder::once(&gateway.kubeconfig(), "--kube widgets -n command-busy"), ["command-busy/a"]);
+}
+
+#[test]
+fn the_versions_that_release_1_saved_read_as_edits_only_where_there_was_one() {
+    let gateway = Gateway::to(&Namespace::new("command-upgrade"));
+    for resource in ["widgets", "configmaps"] {
+        // What release 1 listed, and the state that it then wrote.
+        let fixture = |extension| in_repository(format!("tests/kubernetes/release-1/{resource}.{extension}"));
+        let mut list: Value = serde_json::from_slice(&fs::read(fixture("json")).unwrap()).unwrap();
+        let edited = &mut list["items"][0];
+        edited["data"] = json!({"a": "other"});
+        if resource == "widgets" {
+            edited["metadata"]["generation"] = 2.into();
+        }
+        gateway.spoil(&["/namespaces/default/"], Fault::Answer(list.to_string()));
+        let folder = Folder::new();
+        fs::copy(fixture("state"), folder.0.path().join("state")).unwrap();
+
+        let arguments = format!("--kube {resource} -n default --once --state state");
+        assert!(folder.start(&gateway.kubeconfig(), &arguments).wait().success());
+        let mut runs =
+            Vec::from_iter(folder.runs().iter().map(|run| format!("{} {}", run["key"], run["cause"])));
+        runs.sort();
+        assert_eq!(runs, [r#""default/edited" "changed""#, r#""default/same" "listed""#]);
+    }
+}
+
+#[test]
+fn a_proxy_is_used_as_kubectl_would_use_it() {
+    let namespace = Namespace::new("command-proxy");
+    namespace.create(widget("a", "ok"));
+    let proxy = Proxy::to(namespace.cluster);
+    let (address, port) = (format!("127.0.0.1:{}", proxy.port), namespace.cluster.port);
+    let (url, with_user) = (format!("http://{address}"), format!("http://me:pass@{address}"));
+    // Only the proxy knows the host `cluster.invalid`. Each case gives a line of the tunnel's head, if it has one.
+    let tunnel = format!("CONNECT cluster.invalid:{port} ");
+    let cases: [(&str, Option<&str>, &[(&str, &str)], Option<&str>); 5] = [
+        (
+            "cluster.invalid",
+            None,
+            &[("HTTPS_PROXY", &url), ("NO_PROXY", "other.invalid,,10.0.0.0/8,")],
+            Some(&tunnel),
+        ),
+        (
+            "cluster.invalid",
+            None,
+            &[("https_proxy", &address), ("no_proxy", "cluster.invalid:1")],
+            Some(&tunnel),
+        ),
+        ("cluster.invalid", None, &[("HTTPS_PROXY", &with_user)], Some("Basic bWU6cGFzcw==")),
+        ("cluster.invalid", Some(&url), &[("NO_PROXY", "*")], Some(&tunnel)),
+        ("127.0.0.1", None, &[("HTTPS_PROXY", &url)], None),
+    ];
+    for (host, proxy_url, variables, expected) in cases {
+        let (folder, before) = (Folder::new(), proxy.tunnels().len());
+        let kubeconfig = folder.kubeconfig(&namespace.kubeconfig, |cluster, _| {
+            cluster["server"] = format!("https://{host}:{port}").into();
+            cluster["tls-server-name"] = "kubernetes".into();
+            cluster["proxy-url"] = proxy_url.into();
+        });
+        let arguments = "--once --kube widgets.example.com -n command-proxy";
+        assert!(folder.start_with(&kubeconfig, arguments, variables).wait().success(), "{variables:?}");
+        assert_eq!(folder.runs().len(), 1);
+        match expected {
+            Some(expected) => assert!(proxy.tunnels()[before].contains(expected), "{variables:?}"),
+            None => assert_eq!(proxy.tunnels().len(), before),
+        }
+    }
+}
+
+/// Starts a child that hangs, and notes its id in the file `hung`.
+const HANG: &str = "sleep 600 & echo $! >hung; wait";
+
+#[track_caller]
+fn wait_until_dead(pid: &str) {
+    let is_alive =
+        || fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "));
+    wait_until("the plugin's child to be killed", || !is_alive());
+}
+
+#[test]
+fn a_signal_ends_a_start_that_waits_for_a_credential_plugin_and_the_plugin_too() {
+    let (namespace, folder) = (Namespace::new("plugin-start"), Folder::new());
+    let mut process = folder.start(&folder.kubeconfig_with_plugin(&namespace, HANG), "--kube widgets --once");
+    let hung = folder.line_of("hung");
+    assert!(!process.terminate().success(), "--once has done none of its work");
+    assert!(!process.log().contains("was killed"), "the signal must not wait for the plugin's timeout");
+    wait_until_dead(&hung);
+}
+
+#[test]
+fn refused_credentials_are_renewed_and_a_renewal_that_hangs_stops_no_run_and_no_signal() {
+    let (namespace, folder) = (Namespace::new("plugin-renewal"), Folder::new());
+    // The first token is good but expires, the second is refused, the third is like the first.
+    let script = format!(
+        r#"echo >>calls; old='"expirationTimestamp": "2001-01-01T00:00:00Z",'
+        case $(wc -l <calls) in 1|3) ;; 2) old= TOKEN=refused;; *) {HANG};; esac
+        echo "{{\"status\": {{$old \"token\": \"$TOKEN\"}}}}""#
+    );
+    let kubeconfig = folder.kubeconfig_with_plugin(&namespace, &script);
+    let mut process = folder.start(&kubeconfig, "--kube widgets.example.com -n plugin-renewal");
+    let hung = folder.line_of("hung");
+
+    namespace.create(widget("a", "ok"));
+    wait_until("a run", || folder.runs().len() == 1);
+    assert!(process.terminate().success());
+    wait_until_dead(&hung);
 }

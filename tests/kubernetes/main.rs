@@ -2,6 +2,7 @@
 
 mod causes;
 mod command;
+mod downtime;
 mod endpoints;
 mod examples;
 mod fleet;

@@ -8,11 +8,15 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Resource};
 use paceline::Cause::*;
 use paceline::Done;
-use paceline_kube::Controller;
+use paceline::balance::Pool;
+use paceline_kube::{Controller, Endpoints, Leases};
 use paceline_test_support::wait_until;
 use serde_json::json;
 
-use crate::harness::{Cluster, Namespace, Proxy, Runs, Widget, client_from, logged, wait_for_log, widget};
+use crate::harness::{
+    Background, Cluster, Fault, Gateway, Namespace, Proxy, Runs, Widget, client_from, logged, wait_for_log,
+    widget,
+};
 
 #[test]
 fn no_change_or_deletion_is_missed_across_a_restart_and_an_expired_watch() {
@@ -108,4 +112,82 @@ fn an_unknown_resource_and_an_unreachable_server_are_named() {
         "cannot list widgets.example.com in namespace unknown",
         "the API server is unreachable",
     ]);
+}
+
+fn failing_sources(runs: &Runs) -> Vec<String> {
+    let sources = runs.handle().status().sources.into_iter();
+    sources.filter(|source| source.failing_for.is_some()).map(|source| source.name).collect()
+}
+
+#[test]
+fn every_watch_reports_the_refusals_that_kubes_default_client_would_hide() {
+    let namespace = Namespace::new("hidden");
+    namespace.create(widget("a", "ok"));
+    let gateway = Gateway::to(&namespace);
+    let client = gateway.default_client();
+    gateway.spoil(&["watch=true"], Fault::Refuse(503, None));
+    let controller = Controller::new("widgets", Api::default_namespaced(client.clone()), Config::default())
+        .owns(Api::<ConfigMap>::default_namespaced(client.clone()), Config::default())
+        .policies_from("policies");
+    let runs = Runs::of_widgets(controller);
+    let endpoints = Endpoints::new(Api::default_namespaced(client), "web").report_to(runs.handle());
+    let _endpoints = Background::start(endpoints.feed(Pool::builder("hidden").build().unwrap()));
+
+    wait_until("four sources to fail", || failing_sources(&runs).len() == 4);
+    for name in failing_sources(&runs) {
+        wait_for_log(&["WARN", &format!("cannot watch {name}: the API server answers 503")]);
+    }
+    gateway.mend();
+    runs.expect("a", Changed, || namespace.patch::<Widget>("a", json!({"spec": {"mode": "new"}})));
+    wait_until("them all to work", || failing_sources(&runs).is_empty());
+}
+
+#[test]
+fn a_watch_that_is_refused_with_410_lists_again() {
+    let namespace = Namespace::new("gone");
+    namespace.create(widget("a", "ok"));
+    let gateway = Gateway::to(&namespace);
+    gateway.spoil(&["watch=true"], Fault::Refuse(410, None));
+    let api = Api::default_namespaced(gateway.default_client());
+    let runs = Runs::of_widgets(Controller::new("widgets", api, Config::default()));
+    runs.wait_for_runs("a", 1);
+    runs.expect("a", Changed, || namespace.patch::<Widget>("a", json!({"spec": {"mode": "new"}})));
+    wait_for_log(&["cannot watch widgets.example.com in namespace gone", "listing again"]);
+}
+
+#[test]
+fn the_requests_for_leases_heed_retry_after_and_are_reported_while_they_fail() {
+    let namespace = Namespace::new("busy-leases");
+    namespace.create(widget("a", "ok"));
+    let gateway = Gateway::to(&namespace);
+    gateway.spoil(&["/leases"], Fault::Refuse(429, Some(2)));
+    let api = Api::default_namespaced(gateway.default_client());
+    let runs = Runs::of_widgets(Controller::new("widgets", api, Config::default()).leases(Leases::leader()));
+
+    wait_until("a second attempt", || gateway.faults().len() >= 2);
+    assert!(gateway.faults()[1] - gateway.faults()[0] >= Duration::from_secs(2));
+    assert_eq!(failing_sources(&runs), ["leases.coordination.k8s.io in namespace busy-leases"]);
+    gateway.mend();
+    runs.wait_for_runs("a", 1);
+    wait_until("the source to work", || failing_sources(&runs).is_empty());
+}
+
+#[test]
+fn events_that_hang_or_are_refused_hold_no_policy_back() {
+    let namespace = Namespace::new("busy-events");
+    namespace.create(widget("a", "ok"));
+    namespace.kubectl("create configmap policies --from-literal=paceline.toml=workers=7");
+    let gateway = Gateway::to(&namespace);
+    let mut faults = [Some(Fault::Refuse(429, Some(1))), None, Some(Fault::Hang)].into_iter();
+    gateway.set(move |request| request.contains("/events").then(|| faults.next()?)?);
+    let api = Api::default_namespaced(gateway.default_client());
+    let runs = Runs::of_widgets(Controller::new("widgets", api, Config::default()).policies_from("policies"));
+    wait_until("the Event's second attempt", || namespace.events("PoliciesApplied").len() == 1);
+
+    for workers in [8, 9] {
+        namespace
+            .patch::<ConfigMap>("policies", json!({"data": {"paceline.toml": format!("workers={workers}")}}));
+        wait_until("the new policies", || runs.handle().config().workers == workers);
+    }
+    assert_eq!(namespace.events("PoliciesApplied").len(), 1, "the others are behind the one that hangs");
 }

@@ -13,7 +13,7 @@ use paceline_test_support::{Process, in_repository, wait_until};
 use serde_json::json;
 
 use crate::fleet::replica::{Journal, Replica};
-use crate::harness::{Namespace, RETRY_IN_AN_HOUR, Runs, Widget, wait_for_log, widget};
+use crate::harness::{Namespace, RETRY_IN_AN_HOUR, Runs, Widget, config, paced, wait_for_log, widget};
 use crate::registry::{Registry, User};
 
 fn replica(namespace: &Namespace, name: &str) -> Runs {
@@ -175,23 +175,65 @@ fn a_policy_sees_the_labels_and_no_version_that_they_make_fault_becomes_the_last
 }
 
 #[test]
-fn what_one_replica_rolls_back_is_not_the_last_good_though_it_passes_on_the_others() {
+fn what_one_replica_rolls_back_leaves_every_replica_though_it_passes_on_the_others() {
     let namespace = Namespace::new("standby");
     namespace.create(widget("a", "ok"));
     apply(&namespace, RETRY_IN_AN_HOUR, b"");
     let busy = replica(&namespace, "busy");
     busy.wait_for_runs("a", 1);
     let idle = |name| trusting_replica(&namespace, name, Config::default().labels("no=object"));
-    let _early = idle("early");
+    let early = idle("early");
     apply(&namespace, PROVOKABLE, &rogue());
     wait_for_events(&namespace, "PoliciesApplied", "busy", 2);
     wait_until_last_good_is(&namespace, PROVOKABLE);
 
     provoke_a_rollback(&namespace, &busy);
     wait_until_last_good_is(&namespace, RETRY_IN_AN_HOUR);
-    let _late = idle("late");
-    wait_for_log(&["not copying", "standby/policies-last-good, since a replica rolled it back"]);
+    for (name, runs) in [("late", idle("late")), ("early", early)] {
+        assert!(
+            wait_for_events(&namespace, "PoliciesRejected", name, 1)[0].contains("a replica rolled it back")
+        );
+        assert_eq!(runs.handle().config(), config(RETRY_IN_AN_HOUR), "{name}");
+    }
     assert_eq!(last_good(&namespace).unwrap(), RETRY_IN_AN_HOUR);
+}
+
+#[test]
+fn a_first_version_that_was_rolled_back_just_before_a_restart_stays_out_until_it_is_edited() {
+    let namespace = Namespace::new("rollback-restart");
+    namespace.create(widget("a", "ok"));
+    apply(&namespace, PROVOKABLE, &rogue());
+    let first = replica(&namespace, "first");
+    wait_until_last_good_is(&namespace, PROVOKABLE);
+    provoke_a_rollback(&namespace, &first);
+    first.background.stop();
+
+    let second = replica(&namespace, "second");
+    second.wait_for_runs("a", 1);
+    assert!(wait_for_events(&namespace, "PoliciesRejected", "second", 1)[0].contains("rolled it back"));
+    assert_eq!((second.handle().config(), last_good(&namespace)), (config(""), None));
+    apply(&namespace, &format!("# Again.\n{PROVOKABLE}"), &rogue());
+    wait_for_events(&namespace, "PoliciesApplied", "second", 1);
+}
+
+#[test]
+fn a_config_map_and_its_copy_keep_what_the_program_set_and_they_do_not_name() {
+    let namespace = Namespace::new("own-settings");
+    let own = "workers = 1\n[quota.orders]\nsettings.overall = { every = '1h', burst = 3 }\n";
+    let start = |name| {
+        let controller = Controller::new(paced("widgets", own), namespace.api(), Config::default());
+        Runs::of_widgets(controller.policies_from("policies").replica_name(name))
+    };
+    let both = config(&format!("{own}{RETRY_IN_AN_HOUR}"));
+    apply(&namespace, RETRY_IN_AN_HOUR, b"");
+    let first = start("first");
+    wait_until_last_good_is(&namespace, RETRY_IN_AN_HOUR);
+    assert_eq!(first.handle().config(), both);
+
+    apply(&namespace, "a typo", b"");
+    let second = start("second");
+    wait_for_events(&namespace, "PoliciesRejected", "second", 1);
+    assert_eq!(second.handle().config(), both);
 }
 
 #[test]

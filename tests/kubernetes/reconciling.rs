@@ -12,15 +12,16 @@ use kube::runtime::finalizer::Event;
 use kube::runtime::watcher::Config;
 use kube::{Api, ResourceExt};
 use paceline::status::{Phase, WaitsFor};
+use paceline::throttling::{Throttled, Throttling};
 use paceline::{Cause, Done, Failure, Outcome};
-use paceline_kube::{Controller, Leases, finalizer};
+use paceline_kube::{Connector, Controller, Leases, finalizer};
 use paceline_test_support::{wait_for, wait_until};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 
 use crate::harness::{
-    Background, Namespace, Proxy, Runs, Widget, block_on, client_from, wait_for_log, widget,
+    Background, Fault, Gateway, Namespace, Proxy, Runs, Widget, block_on, client_from, wait_for_log, widget,
 };
 
 #[test]
@@ -37,7 +38,7 @@ fn nothing_runs_until_every_resource_has_been_listed() {
 
     wait_for_log(&["cannot list configmaps in namespace sync"]);
     let status = runs.handle().status();
-    assert_eq!((store.len(), status.keys.total, status.phase, runs.total()), (30, 30, Phase::Syncing, 0));
+    assert_eq!((store.len(), status.phase, runs.total()), (30, Phase::Syncing, 0));
     proxy.mend();
     wait_until("every object to run", || runs.total() == 30);
 }
@@ -120,6 +121,40 @@ fn a_429_from_the_api_server_is_throttled_for_as_long_as_it_asks() {
     assert_eq!(failed.runs[0].outcome, Outcome::Throttled);
     assert!([WaitsFor::RetryAfter, WaitsFor::Timer].contains(&failed.waits_for));
     assert!(failed.left.unwrap() + failed.runs[0].ago > Duration::from_secs(9), "{failed:?}");
+}
+
+#[test]
+fn a_delay_that_is_only_in_the_header_reaches_the_policy_and_a_caller_can_add_rules() {
+    let namespace = Namespace::new("retry-after");
+    let cases = [
+        ("429", Outcome::Throttled),
+        ("503", Outcome::Throttled),
+        ("504", Outcome::Failed),
+        ("400", Outcome::Throttled),
+        ("420", Outcome::Throttled),
+    ];
+    namespace.create_all(cases.map(|(name, _)| widget(name, "ok")));
+    let gateway = Gateway::to(&namespace);
+    gateway.set(|request| {
+        Some(Fault::Refuse(request.split_once("/configmaps/")?.1[..3].parse().ok()?, Some(600)))
+    });
+    let also = |code: u16| Throttling::default().rule(move |status, _| (status == code).then(Throttled::new));
+    let client = block_on(Connector::new().config(gateway.config()).throttling(also(400)).connect()).unwrap();
+    let maps = Api::<ConfigMap>::default_namespaced(client);
+    let controller = Controller::new("widgets", namespace.api(), Config::default()).throttling(also(420));
+    let runs = Runs::of(controller, move |widget: Arc<Widget>, _| {
+        let maps = maps.clone();
+        async move { Ok(maps.get(&widget.name_any()).await.map(|_| Done::ok())?) }
+    });
+
+    for (name, outcome) in cases {
+        let failed = wait_for("a failure", || {
+            runs.handle().explain(&namespace.key(name)).filter(|key| key.failures > 0)
+        });
+        assert_eq!(failed.runs[0].outcome, outcome, "{name}");
+        assert!(failed.left.unwrap() + failed.runs[0].ago > Duration::from_secs(599), "{failed:?}");
+    }
+    assert_eq!(gateway.faults().len(), cases.len());
 }
 
 #[test]

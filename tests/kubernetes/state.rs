@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::ResourceExt;
 use kube::runtime::watcher::Config;
+use kube::{Api, ResourceExt};
 use paceline::quota::Quota;
 use paceline::{Cause, Done, Event, Run};
 use paceline_kube::{Controller, Leases};
 use paceline_test_support::{wait_for, wait_until};
 use serde_json::json;
 
+use crate::fleet::replica::{Journal, Replica};
 use crate::harness::{
-    Namespace, RETRY_IN_AN_HOUR, Runs, Widget, block_on, logged, paced, saved_state, wait_for_log, widget,
+    Fault, Gateway, Namespace, RETRY_IN_AN_HOUR, Runs, Widget, block_on, logged, paced, saved_state,
+    wait_for_log, widget,
 };
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -64,6 +66,95 @@ fn a_spent_quota_stays_spent_after_a_restart() {
 
     let second = start();
     wait_until("one of the two to be refused", || second.handle().status().keys.deferred == 1);
+}
+
+#[test]
+fn a_quota_that_only_the_config_map_defines_stays_spent_when_a_replica_is_killed() {
+    let namespace = Namespace::new("spent-killed");
+    let policies = "[quota.orders]\nsettings.overall = { every = '1h', burst = 3 }";
+    namespace.create_json::<ConfigMap>(
+        json!({"metadata": {"name": "policies"}, "data": {"paceline.toml": policies}}),
+    );
+    namespace.create_all((0..8).map(|n| widget(&format!("w{n}"), "ok")));
+    let start = || {
+        let leases = Leases::shards(2).duration(6 * SECOND);
+        let take = async |_, run: Run| Ok(run.take(Quota::named("orders")).map(|_| Done::ok())?);
+        Runs::of(controller(&namespace, "widgets", "", HOUR).policies_from("policies").leases(leases), take)
+    };
+    let deferred = |runs: &Runs| runs.handle().status().keys.deferred;
+    let first = start();
+    wait_until("the quota to be spent", || deferred(&first) == 5);
+    wait_until("the saves that the grants bring forward", || {
+        (0..2).all(|shard| saved_state(&namespace, &format!("widgets-state-{shard}")).is_some())
+    });
+    // The saves of the last grants may be a moment behind the first.
+    std::thread::sleep(2 * SECOND);
+    drop(first);
+
+    let second = start();
+    wait_until("every key to be refused", || deferred(&second) == 8);
+}
+
+#[test]
+fn a_grant_counts_once_after_a_restart_from_a_file_or_from_several_shards() {
+    let (namespace, folder) = (Namespace::new("spent-once"), tempfile::tempdir().unwrap());
+    let policies = "[quota.orders]\nsettings.overall = { every = '1h', burst = 11 }";
+    namespace.create_json::<ConfigMap>(
+        json!({"metadata": {"name": "policies"}, "data": {"paceline.toml": policies}}),
+    );
+    namespace.create_all((0..8).map(|n| widget(&format!("w{n}"), "ok")));
+    let with_file = || {
+        let builder = paced("filed", "").state_file(folder.path().join("state"));
+        Controller::new(builder, namespace.api(), Config::default())
+    };
+    let with_shards = || controller(&namespace, "sharded", "", HOUR).leases(Leases::shards(3));
+    for saving in [&with_file as &dyn Fn() -> Controller<Widget>, &with_shards] {
+        for refused in [0, 5] {
+            let take = async |_, run: Run| Ok(run.take(Quota::named("orders")).map(|_| Done::ok())?);
+            let runs = Runs::of(saving().policies_from("policies"), take);
+            wait_until(&format!("{refused} keys to be refused"), || {
+                let keys = runs.handle().status().keys;
+                runs.total() >= 8 && (keys.deferred, keys.running) == (refused, 0)
+            });
+            runs.background.stop();
+        }
+    }
+}
+
+#[test]
+fn a_failed_save_is_tried_again_before_the_next_is_due() {
+    let namespace = Namespace::new("unsaved");
+    let gateway = Gateway::to(&namespace);
+    gateway.spoil(&["PUT", "/configmaps/"], Fault::Refuse(500, None));
+    let policies = "[quota.orders]\nsettings.overall = { every = '1h', burst = 3 }";
+    let api = Api::<Widget>::default_namespaced(gateway.default_client());
+    namespace.create(widget("a", "ok"));
+    let take = async |_, run: Run| Ok(run.take(Quota::named("orders")).map(|_| Done::ok())?);
+    let _runs =
+        Runs::of(Controller::new(paced("widgets", policies), api, Config::default()).save_every(HOUR), take);
+
+    wait_until("two attempts", || gateway.faults().len() >= 2);
+    gateway.mend();
+    wait_until("the save", || saved_state(&namespace, "widgets-state-0").is_some());
+}
+
+#[test]
+fn a_key_whose_run_kills_each_holder_at_once_comes_to_back_off() {
+    let (namespace, journal) = (Namespace::new("deadly"), Journal::new());
+    namespace.create(widget("a", "deadly"));
+    let replica = Replica { shards: 0, ..journal.replica("deadly", "one", &namespace.kubeconfig, 1) };
+    let survives = |_: &u32| {
+        let mut process = replica.clone().spawn();
+        let has_died = wait_for("a death, or some seconds of life", || {
+            let log = process.log();
+            (log.contains("dying") || log.matches("one snapshot of").count() > 3)
+                .then(|| log.contains("dying"))
+        });
+        process.kill();
+        !has_died
+    };
+    let deaths = (0..8).find(survives);
+    assert!(deaths.is_some_and(|deaths| deaths >= 3), "{deaths:?}");
 }
 
 #[test]

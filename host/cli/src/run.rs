@@ -162,7 +162,7 @@ async fn run_local(folder: Option<Folder>, state: Option<PathBuf>, setup: Setup)
         });
         ended.await
     };
-    lifetime.drive(controller, source, move |run| reconciler.clone().reconcile(run, None)).await
+    lifetime.drive(controller, source, move |run| reconciler.clone().reconcile(run, None, false)).await
 }
 
 /// Not on tokio's blocking pool, whose shutdown would wait for a read that may never return.

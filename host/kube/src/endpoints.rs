@@ -8,8 +8,10 @@ use k8s_openapi::api::discovery::v1::{Endpoint, EndpointPort, EndpointSlice};
 use kube::Api;
 use kube::runtime::reflector;
 use kube::runtime::watcher::{self, Event as Seen};
+use paceline::Handle;
 use paceline::balance::{Member, MemberState, Pool};
 use paceline::internals::Printable;
+use paceline::throttling::Throttling;
 use tokio::sync::Notify;
 use tracing::warn;
 
@@ -24,6 +26,8 @@ use crate::watch::Watch;
 pub struct Endpoints {
     api: Api<EndpointSlice>,
     selection: Selection,
+    throttling: Throttling,
+    controller: Option<Handle>,
 }
 
 struct Selection {
@@ -35,7 +39,8 @@ struct Selection {
 impl Endpoints {
     /// For the Service `service`, in the namespace of `api`.
     pub fn new(api: Api<EndpointSlice>, service: impl Into<String>) -> Self {
-        Self { api, selection: Selection { service: service.into(), port: None, prefer_ipv6: false } }
+        let selection = Selection { service: service.into(), port: None, prefer_ipv6: false };
+        Self { api, selection, throttling: Throttling::default(), controller: None }
     }
 
     /// The name of the port to call. A Service with one port does not need it.
@@ -52,24 +57,37 @@ impl Endpoints {
         self
     }
 
+    /// Makes the watch one of the [sources](Handle::source) of the controller that calls the pool, which is
+    /// then unready while the watch is blind. Trouble is logged either way.
+    #[must_use]
+    pub fn report_to(mut self, controller: Handle) -> Self {
+        self.controller = Some(controller);
+        self
+    }
+
+    /// Which of the API server's answers are throttling, and for how long.
+    #[must_use]
+    pub fn throttling(mut self, throttling: Throttling) -> Self {
+        self.throttling = throttling;
+        self
+    }
+
     /// Updates `pool` until the future is dropped. While the API server is away, or the pool refuses an
     /// update, the members stay as they are.
     pub async fn feed(self, pool: Pool) -> Infallible {
-        let Self { api, selection } = self;
+        let Self { api, selection, throttling, controller } = self;
         let label = format!("kubernetes.io/service-name={}", selection.service);
-        let mut watch = Watch::new(api, watcher::Config::default().labels(&label));
+        let watch =
+            Watch::new(api, watcher::Config::default().labels(&label), &throttling, controller.as_ref());
         let (store, mut writer) = reflector::store();
         // Changes that arrive during an update make one more update between them.
         let changed = Notify::new();
-        let watching = async {
-            loop {
-                let seen = watch.next().await;
-                writer.apply_watcher_event(&seen);
-                if !matches!(seen, Seen::Init | Seen::InitApply(_)) {
-                    changed.notify_one();
-                }
+        let watching = watch.run(|seen| {
+            writer.apply_watcher_event(&seen);
+            if !matches!(seen, Seen::Init | Seen::InitApply(_)) {
+                changed.notify_one();
             }
-        };
+        });
         let updating = async {
             let (mut retry, mut last_problem) = (Retry::new(selection.service.clone()), None);
             loop {

@@ -1,6 +1,6 @@
 use paceline::{BuildError, StateError};
 
-/// Why a [`Controller`](crate::Controller) did not start, or did not end cleanly.
+/// Why a [`Controller`](crate::Controller) did not start or did not end cleanly, or why there is no client.
 ///
 /// Trouble with the API server is never among these: it is logged and retried.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +16,13 @@ pub enum Error {
         expected: &'static str,
         /// What it was.
         value: String,
+    },
+    /// A [`Connector`](crate::Connector) found no usable kubeconfig or credentials.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Connect {
+        /// What is wrong.
+        reason: String,
     },
     /// The [`paceline::Builder`] refused its policies or its files.
     #[error(transparent)]

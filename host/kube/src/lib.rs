@@ -6,13 +6,14 @@
 //! use k8s_openapi::api::{apps::v1::Deployment, core::v1::Service};
 //! use kube::{Api, Client, runtime::watcher};
 //! use paceline::{Done, Run};
-//! use paceline_kube::{Controller, Leases};
+//! use paceline_kube::{Connector, Controller, Leases};
 //!
 //! async fn reconcile(_: Arc<Deployment>, _: Arc<Client>, _: Run) -> Result<Done, kube::Error> {
 //!     Ok(Done::ok())
 //! }
 //!
-//! # async fn example(client: Client) -> Result<(), paceline_kube::Error> {
+//! # async fn example() -> Result<(), paceline_kube::Error> {
+//! let client = Connector::new().connect().await?;
 //! Controller::new("exposer", Api::<Deployment>::all(client.clone()), watcher::Config::default())
 //!     .owns(Api::<Service>::all(client.clone()), watcher::Config::default())
 //!     .policies_from("exposer-policies")
@@ -24,8 +25,9 @@
 //! ```
 //!
 //! [`Controller`] is the whole of it. [`Source`] alone feeds a [`paceline::Controller`] that you run
-//! yourself, and [`Endpoints`] feeds a pool.
+//! yourself, and [`Endpoints`] feeds a pool. [`Connector`] makes the client.
 
+mod client;
 mod controller;
 mod endpoints;
 mod error;
@@ -39,6 +41,7 @@ mod source;
 mod throttling;
 mod watch;
 
+pub use client::Connector;
 pub use controller::Controller;
 pub use endpoints::Endpoints;
 pub use error::Error;
@@ -53,8 +56,10 @@ pub use {k8s_openapi, kube, paceline};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub use crate::client::load_config;
     pub use crate::fleet::unpack;
-    pub use crate::problem::{describe, explain};
+    pub use crate::problem::describe;
+    pub use crate::retry::with_retries;
     pub use crate::source::{key_of, object_ref};
     use crate::{Controller, Object};
 

@@ -5,7 +5,9 @@ use std::iter;
 use std::time::Duration;
 
 use kube::Api;
-use kube::runtime::watcher;
+use kube::core::Status;
+
+use crate::throttling::retry_after;
 
 /// A request that failed.
 #[derive(Debug)]
@@ -15,12 +17,43 @@ pub(crate) struct Problem {
     /// The HTTP status, if the server answered.
     pub code: Option<u16>,
     pub reason: String,
+    /// How long the server asked its caller to wait.
+    pub retry_after: Option<Duration>,
+    /// Nothing came for too long, so the connection may be dead.
+    pub is_timeout: bool,
+    /// The server cannot go on from the version that a watch named.
+    pub is_expired: bool,
 }
 
 impl Problem {
-    fn new(verb: &'static str, error: &kube::Error) -> Self {
-        let code = if let kube::Error::Api(status) = error { Some(status.code) } else { None };
-        Self { verb, code, reason: explain(error) }
+    pub fn new(verb: &'static str, error: &kube::Error) -> Self {
+        let problem = Self::other(verb, explain(error));
+        let kube::Error::Api(status) = error else { return problem };
+        Self {
+            code: Some(status.code),
+            retry_after: retry_after(status),
+            is_expired: is_expired(status),
+            ..problem
+        }
+    }
+
+    pub fn other(verb: &'static str, reason: impl Into<String>) -> Self {
+        Self {
+            verb,
+            code: None,
+            reason: reason.into(),
+            retry_after: None,
+            is_timeout: false,
+            is_expired: false,
+        }
+    }
+
+    pub fn timeout(verb: &'static str, reason: impl Into<String>) -> Self {
+        Self { is_timeout: true, ..Self::other(verb, reason) }
+    }
+
+    pub fn unreadable(verb: &'static str, error: &serde_json::Error) -> Self {
+        Self::other(verb, format!("the answer cannot be read: {error}"))
     }
 
     /// Somebody else wrote first.
@@ -30,20 +63,14 @@ impl Problem {
 
     /// The same request may work later, with nobody's help.
     pub fn is_transient(&self) -> bool {
-        self.code.is_none_or(|code| code == 429 || code >= 500)
+        self.retry_after.is_some() || self.code.is_none_or(|code| code == 429 || code >= 500)
     }
 }
 
-impl From<watcher::Error> for Problem {
-    fn from(error: watcher::Error) -> Self {
-        use watcher::Error::*;
-        match error {
-            InitialListFailed(error) => Self::new("list", &error),
-            WatchStartFailed(error) | WatchFailed(error) => Self::new("watch", &error),
-            WatchError(status) => Self::new("watch", &kube::Error::Api(status)),
-            NoResourceVersion => Self { verb: "watch", code: None, reason: error.to_string() },
-        }
-    }
+/// A version is too old, or is ahead of a server that was restored from a backup.
+fn is_expired(status: &Status) -> bool {
+    let mut causes = status.details.iter().flat_map(|details| &details.causes);
+    status.code == 410 || causes.any(|cause| cause.reason == "ResourceVersionTooLarge")
 }
 
 /// Awaits a request for at most `limit`. By default the client would wait for ever.
@@ -54,9 +81,7 @@ pub(crate) async fn call<T>(
 ) -> Result<T, Problem> {
     match tokio::time::timeout(limit, request).await {
         Ok(answer) => answer.map_err(|error| Problem::new(verb, &error)),
-        Err(_) => {
-            Err(Problem { verb, code: None, reason: format!("no answer from the API server in {limit:?}") })
-        }
+        Err(_) => Err(Problem::timeout(verb, format!("no answer from the API server in {limit:?}"))),
     }
 }
 
@@ -69,6 +94,8 @@ pub fn explain(error: &kube::Error) -> String {
             404 if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => {
                 "the API server has no such resource (is its CustomResourceDefinition installed?)".into()
             }
+            410 => format!("{}; listing again", status.message),
+            code @ (429 | 500..) => format!("the API server answers {code}: {}", status.message),
             _ => status.message.clone(),
         },
         kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => {

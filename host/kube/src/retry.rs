@@ -1,26 +1,40 @@
 use std::time::Duration;
 
 use paceline::internals::Printable;
+use paceline::{Handle, SourceHealth};
+use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use crate::problem::Problem;
+use crate::problem::{Problem, call};
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
+/// A longer `Retry-After` is taken for a mistake, and cut to this.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// Paces the retries of requests about one thing, and warns of each problem once.
 pub(crate) struct Retry {
     subject: String,
     delay: Duration,
     longest_delay: Duration,
-    /// The verb and status of each problem since the last success.
-    reported: Vec<(&'static str, Option<u16>)>,
+    /// When the server's last `Retry-After` ends.
+    not_before: Instant,
+    /// The verb and status of each problem since the last success, and whether it was a timeout.
+    reported: Vec<(&'static str, Option<u16>, bool)>,
+    health: Option<SourceHealth>,
 }
 
 impl Retry {
     /// `subject` completes "cannot list …".
     pub fn new(subject: String) -> Self {
-        Self { subject, delay: FIRST_DELAY, longest_delay: LONGEST_DELAY, reported: Vec::new() }
+        Self {
+            subject,
+            delay: FIRST_DELAY,
+            longest_delay: LONGEST_DELAY,
+            not_before: Instant::now(),
+            reported: Vec::new(),
+            health: None,
+        }
     }
 
     pub fn at_most(mut self, longest_delay: Duration) -> Self {
@@ -28,9 +42,21 @@ impl Retry {
         self
     }
 
+    /// For requests without which `controller` does no work, so that it turns unready while they fail.
+    pub fn needed_by(mut self, controller: &Handle) -> Self {
+        self.health = Some(controller.source(&self.subject));
+        self
+    }
+
     pub fn report(&mut self, problem: &Problem) {
+        if let Some(wait) = problem.retry_after {
+            self.not_before = Instant::now() + wait.min(LONGEST_RETRY_AFTER);
+        }
+        if let Some(health) = &self.health {
+            health.failing(Duration::ZERO, &format!("cannot {}: {}", problem.verb, problem.reason));
+        }
         let message = format!("cannot {} {}: {}", problem.verb, self.subject, problem.reason);
-        let kind = (problem.verb, problem.code);
+        let kind = (problem.verb, problem.code, problem.is_timeout);
         if self.reported.contains(&kind) {
             debug!("{}", Printable(&message));
         } else {
@@ -39,11 +65,12 @@ impl Retry {
         }
     }
 
-    /// Waits longer each time. Jitter keeps a fleet from returning all at once.
+    /// Waits longer each time, and at least as long as the server asked. Jitter keeps a fleet from returning all at once.
     pub async fn back_off(&mut self) {
         let delay = self.delay.min(self.longest_delay);
         self.delay = delay * 2;
-        tokio::time::sleep(delay.mul_f64(1.0 - fastrand::f64() / 4.0)).await;
+        let wait = delay.mul_f64(1.0 - fastrand::f64() / 4.0);
+        tokio::time::sleep_until(self.not_before.max(Instant::now() + wait)).await;
     }
 
     pub async fn failed(&mut self, problem: &Problem) {
@@ -55,15 +82,40 @@ impl Retry {
         self.delay = FIRST_DELAY;
         if !self.reported.is_empty() {
             self.reported.clear();
+            if let Some(health) = &self.health {
+                health.working();
+            }
             info!("requests for {} work again", Printable(&self.subject));
+        }
+    }
+}
+
+/// Makes a request up to `attempts` times, for as long as the server is busy or does not answer within `limit`.
+/// The error says what went wrong the last time.
+pub async fn with_retries<T, Answer: Future<Output = kube::Result<T>>>(
+    verb: &'static str,
+    subject: &str,
+    attempts: u32,
+    limit: Duration,
+    request: impl Fn() -> Answer,
+) -> Result<T, String> {
+    let (mut retry, mut left) = (Retry::new(subject.into()), attempts);
+    loop {
+        left = left.saturating_sub(1);
+        match call(verb, limit, request()).await {
+            Ok(answer) => return Ok(answer),
+            Err(problem)
+                if left > 0 && problem.is_transient() && (problem.is_timeout || problem.code.is_some()) =>
+            {
+                retry.failed(&problem).await;
+            }
+            Err(problem) => return Err(problem.reason),
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::Instant;
-
     use super::*;
 
     async fn next_delay(retry: &mut Retry) -> f64 {

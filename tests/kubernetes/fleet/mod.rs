@@ -55,9 +55,9 @@ fn when_one_of_two_replicas_is_killed_every_object_is_reconciled_once_at_a_time_
     wait_for_holdings(&namespace, &[("one", 4)]);
     let _two = journal.replica("killed", "two", &namespace.kubeconfig, 4).spawn();
     wait_for_holdings(&namespace, &[("one", 2), ("two", 2)]);
-    wait_until("the failures to be saved", || {
+    wait_until("the failures and the endless runs to be saved", || {
         let states = (0..4).filter_map(|shard| saved_state(&namespace, &format!("killed-state-{shard}")));
-        states.map(|state| state.without_healthy_keys().len()).sum::<usize>() == 50
+        states.map(|state| state.without_healthy_keys().len()).sum::<usize>() == 60
     });
     let failed_runs = || {
         journal.lines().iter().filter(|line| line.what == "start" && line.object.starts_with("fail")).count()
@@ -203,4 +203,22 @@ fn a_replica_with_another_number_of_shards_waits_until_the_old_ones_are_gone() {
     wait_for_holdings(&namespace, &[("new", 5)]);
     namespace.create(widget("a", "ok"));
     wait_until("a run", || journal.started_by("new").contains("a"));
+}
+
+#[test]
+fn a_lease_without_the_label_is_named_and_taken_once_it_is_free() {
+    let namespace = Namespace::new("unlabelled");
+    let held = json!({"holderIdentity": "other", "leaseDurationSeconds": 3600});
+    namespace.create_json::<Lease>(json!({"metadata": {"name": "unlabelled-shard-0"}, "spec": held}));
+    namespace.create_json::<Lease>(json!({"metadata": {"name": "unlabelled-shard-1"}}));
+    let journal = Journal::new();
+    let _one = journal.replica("unlabelled", "one", &namespace.kubeconfig, 2).start();
+    wait_for_log(&["WARN", "Lease unlabelled-shard-0", "lacks the label", "held by other"]);
+    wait_for_holdings(&namespace, &[("one", 1), ("other", 1)]);
+
+    namespace.patch::<Lease>("unlabelled-shard-0", json!({"spec": {"leaseDurationSeconds": 1}}));
+    wait_for_holdings(&namespace, &[("one", 2)]);
+    assert!(
+        namespace.list::<Lease>().iter().all(|lease| lease.labels()["paceline/controller"] == "unlabelled")
+    );
 }

@@ -26,6 +26,7 @@ pub struct Replica {
     pub name: String,
     pub controller: String,
     pub kubeconfig: PathBuf,
+    /// Zero for no Leases.
     pub shards: u32,
     pub lease_seconds: u64,
     pub policies_from: Option<String>,
@@ -71,6 +72,10 @@ async fn reconcile(widget: Arc<Widget>, replica: Arc<Replica>, _: Run) -> Result
     };
     let mut writer = Writer { file: File::options().append(true).open(&replica.journal).unwrap(), line };
     writer.write("start");
+    if widget.spec.mode == "deadly" {
+        eprintln!("dying");
+        std::process::exit(1);
+    }
     loop {
         tokio::time::sleep(Duration::from_millis(if widget.spec.mode == "endless" { 200 } else { 10 })).await;
         writer.write("step");
@@ -88,8 +93,11 @@ impl Replica {
         let builder = paced(&self.controller, &format!("workers = 32\n{RETRY_IN_AN_HOUR}"));
         let mut controller = Controller::new(builder, api, Config::default())
             .replica_name(&self.name)
-            .leases(Leases::shards(self.shards).duration(Duration::from_secs(self.lease_seconds)))
             .save_every(Duration::from_secs(1));
+        if self.shards > 0 {
+            controller = controller
+                .leases(Leases::shards(self.shards).duration(Duration::from_secs(self.lease_seconds)));
+        }
         if let Some(config_map) = &self.policies_from {
             controller = controller.policies_from(config_map);
         }

@@ -1,6 +1,7 @@
 //! The tests are plain functions that poll. Controllers and clients share one runtime behind them.
 
 mod cluster;
+mod gateway;
 mod logs;
 mod namespace;
 mod proxy;
@@ -22,6 +23,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 pub use cluster::{Cluster, client_from};
+pub use gateway::{Fault, Gateway};
 pub use logs::{ECHO_VARIABLE, logged, wait_for_log};
 pub use namespace::Namespace;
 pub use proxy::Proxy;

@@ -52,9 +52,9 @@ impl Command {
         })
     }
 
-    pub async fn reconcile(&self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+    pub async fn reconcile(&self, run: Run, input: Option<Vec<u8>>, gone: bool) -> Result<Done, Failure> {
         self.watchdog.wait_for_leftovers().await;
-        let mut group = self.start(&run, input.is_some())?;
+        let mut group = self.start(&run, input.is_some(), gone)?;
         let abandoned = CancellationToken::new();
         let _when_dropped = abandoned.clone().drop_guard();
         // A timeout drops this future. The task outlives it, and holds the key until the group is gone.
@@ -67,7 +67,7 @@ impl Command {
         conclude(status, &output, &errors)
     }
 
-    fn start(&self, run: &Run, has_input: bool) -> Result<Group, String> {
+    fn start(&self, run: &Run, has_input: bool, gone: bool) -> Result<Group, String> {
         let mut command = tokio::process::Command::new(&self.program);
         command
             .args(&self.arguments)
@@ -75,6 +75,8 @@ impl Command {
             .env("PACELINE_CAUSE", cause_name(run))
             .env("PACELINE_WHY", run.why().as_str())
             .env("PACELINE_FAILURES", run.failures().to_string())
+            .env_remove("PACELINE_GONE")
+            .envs(gone.then_some(("PACELINE_GONE", "1")))
             .stdin(if has_input { Stdio::piped() } else { Stdio::null() });
         for name in &self.secret_variables {
             command.env_remove(name);

@@ -84,8 +84,11 @@ impl Http {
     }
 
     /// One run. `input` is the object as JSON, from a source that has one.
-    pub async fn reconcile(&self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+    pub async fn reconcile(&self, run: Run, input: Option<Vec<u8>>, gone: bool) -> Result<Done, Failure> {
         let mut body = json!({ "key": run.key(), "cause": cause_name(&run), "why": run.why().as_str(), "failures": run.failures() });
+        if gone {
+            body["gone"] = true.into();
+        }
         if let Some(object) = input {
             body["object"] = serde_json::from_slice(&object)?;
         }

@@ -10,20 +10,19 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use kube::api::{DynamicObject, ListParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::runtime::watcher;
-use kube::{Api, Client, Config};
+use kube::{Api, Client};
 use paceline::{Cause, Done, Outcome, Run};
-use paceline_kube::Source;
-use paceline_kube::internals::{describe, explain};
+use paceline_kube::internals::{describe, load_config, with_retries};
+use paceline_kube::{Connector, Source};
 
-use self::discovery::Found;
+use self::discovery::{ATTEMPTS, Found, REQUEST_TIMEOUT};
 use self::last_known::LastKnown;
 use super::Setup;
 use super::lifetime::Ended;
 
 /// For the requests that check the arguments. Once it runs, the controller waits out any outage.
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -65,21 +64,25 @@ pub(super) async fn run(args: Args, setup: Setup) -> anyhow::Result<ExitCode> {
     let controller = builder.wait_for_sync().build().await?;
     let handle = controller.handle();
 
-    let feed = async {
-        if lifetime.is_once() {
+    // A task of its own, which goes on while the last runs finish, so that their writes are seen and saved.
+    let is_once = lifetime.is_once();
+    let feeding = tokio::spawn(async move {
+        if is_once {
             source.feed_once(handle).await;
         } else {
             source.feed(handle).await;
         }
-        Ok(Ended::default())
-    };
+    });
+    let feed = async { feeding.await.context("the watch stopped").map(|()| Ended::default()) };
     let reconcile = move |run: Run| {
         let (reconciler, objects) = (reconciler.clone(), objects.clone());
         async move {
             let (key, cause) = (run.key().to_owned(), run.cause());
             let known = objects.get(&key);
-            let done = reconciler.reconcile(run, known.as_ref().map(|known| objects.to_json(known))).await?;
-            if done.outcome() != Outcome::Succeeded || known.as_ref().is_some_and(|known| !known.is_gone()) {
+            let gone = known.as_ref().is_none_or(|known| known.is_gone());
+            let done =
+                reconciler.reconcile(run, known.as_ref().map(|known| objects.to_json(known)), gone).await?;
+            if done.outcome() != Outcome::Succeeded || !gone {
                 return Ok(done);
             }
             // A run for an earlier event may be followed by the one for the deletion.
@@ -93,9 +96,9 @@ pub(super) async fn run(args: Args, setup: Setup) -> anyhow::Result<ExitCode> {
 }
 
 async fn open(args: Args) -> anyhow::Result<(Source<DynamicObject>, Arc<LastKnown>)> {
-    let config = client_config(&args).await?;
+    let config = load_config(args.kubeconfig.clone(), args.context.clone()).await?;
     let server = config.cluster_url.to_string();
-    let client = Client::try_from(config).with_context(|| format!("cannot make a client for {server}"))?;
+    let client = Connector::new().config(config).connect().await.with_context(|| format!("for {server}"))?;
     let opened = tokio::time::timeout(START_TIMEOUT, find_and_try(client, &args)).await;
     let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer in {START_TIMEOUT:?}")));
     let (api, found) = opened.with_context(|| format!("at {server}"))?;
@@ -112,25 +115,6 @@ async fn open(args: Args) -> anyhow::Result<(Source<DynamicObject>, Arc<LastKnow
     let objects = Arc::new(LastKnown::new(found.resource, source.store()));
     let observed = objects.clone();
     Ok((source.on_change(move |_, object| observed.note(object)), objects))
-}
-
-/// A kubeconfig that was asked for and is broken is an error, and no reason to try another cluster.
-async fn client_config(args: &Args) -> anyhow::Result<Config> {
-    let options = KubeConfigOptions { context: args.context.clone(), ..Default::default() };
-    let is_asked_for =
-        args.context.is_some() || std::env::var_os("KUBECONFIG").is_some_and(|paths| !paths.is_empty());
-    let config = match &args.kubeconfig {
-        Some(path) => {
-            async { Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &options).await }.await
-        }
-        None if is_asked_for => Config::from_kubeconfig(&options).await,
-        None => {
-            return Config::infer()
-                .await
-                .map_err(|error| anyhow!("found no cluster; try --kubeconfig: {error}"));
-        }
-    };
-    config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
 }
 
 /// Lists one object, so that a bad selector or a missing permission is refused now.
@@ -151,10 +135,12 @@ async fn find_and_try(client: Client, args: &Args) -> anyhow::Result<(Api<Dynami
     };
     let (label_selector, field_selector) = (args.selector.clone(), args.field_selector.clone());
     let one = ListParams { label_selector, field_selector, limit: Some(1), ..Default::default() };
-    if let Err(error) = api.list(&one).await {
+    if let Err(reason) =
+        with_retries("list", &describe(&api), ATTEMPTS, REQUEST_TIMEOUT, || api.list(&one)).await
+    {
         let selectors = [&args.selector, &args.field_selector].into_iter().flatten();
         let with = String::from_iter(selectors.map(|selector| format!(" with {selector:?}")));
-        bail!("cannot list {}{with}: {}", describe(&api), explain(&error));
+        bail!("cannot list {}{with}: {reason}", describe(&api));
     }
     Ok((api, found))
 }

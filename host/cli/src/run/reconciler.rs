@@ -27,8 +27,8 @@ impl Reconciler {
         Self { action: Arc::new(action), quotas: quotas.into() }
     }
 
-    /// One run. A command gets `input` on its standard input.
-    pub async fn reconcile(self, run: Run, input: Option<Vec<u8>>) -> Result<Done, Failure> {
+    /// One run. A command gets `input` on its standard input. `gone` says that the object no longer exists.
+    pub async fn reconcile(self, run: Run, input: Option<Vec<u8>>, gone: bool) -> Result<Done, Failure> {
         // Each run adds to the log, which must not outgrow a slow reader.
         Stream::Errors.wait_for_room().await;
         Stream::Output.wait_for_room().await;
@@ -37,8 +37,8 @@ impl Reconciler {
             let _permit = run.take(self.quotas.iter().map(Quota::named))?;
         }
         match &*self.action {
-            Action::Command(command) => command.reconcile(run, input).await,
-            Action::Http(http) => http.reconcile(run, input).await,
+            Action::Command(command) => command.reconcile(run, input, gone).await,
+            Action::Http(http) => http.reconcile(run, input, gone).await,
         }
     }
 }

@@ -20,7 +20,7 @@ use upstream::Upstream;
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let authority = Upstream::start(authority).await?;
-    let client = kube::Client::try_default().await?;
+    let client = paceline_kube::Connector::new().connect().await?;
     let context = Arc::new(Context { client: client.clone(), authority });
     Ok(controller(client).shutdown_on_signal().run(reconcile, classify, context).await?)
 }

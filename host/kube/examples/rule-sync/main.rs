@@ -18,7 +18,7 @@ async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let policy_file = std::env::args_os().nth(1).context("usage: rule-sync POLICY_FILE")?;
     let firewall = Upstream::start(|_, _| None).await?;
-    let client = kube::Client::try_default().await?;
+    let client = paceline_kube::Connector::new().connect().await?;
     let controller =
         paceline::Controller::builder("rule-sync").policy_file(policy_file).wait_for_sync().build().await?;
     rule_sync::run(controller, client, firewall, async { drop(tokio::signal::ctrl_c().await) }).await

@@ -16,7 +16,8 @@ use upstream::Upstream;
 async fn main() -> anyhow::Result<()> {
     tracing_subscriber::fmt::init();
     let router = Upstream::start(|_, _| None).await?;
-    let (controller, context) = webhook_table::controller(kube::Client::try_default().await?, router);
+    let (controller, context) =
+        webhook_table::controller(paceline_kube::Connector::new().connect().await?, router);
     Ok(controller
         .shutdown_on_signal()
         .run(webhook_table::reconcile, |_, failure, _| failure, context)

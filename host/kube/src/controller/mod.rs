@@ -10,6 +10,7 @@ use futures_util::{FutureExt, Stream};
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource};
+use paceline::throttling::Throttling;
 use paceline::{Builder, Cause, Done, Failure, Handle, Run};
 use serde::de::DeserializeOwned;
 
@@ -27,6 +28,7 @@ pub struct Controller<K: Object> {
     builder: Builder,
     source: Source<K>,
     client: Client,
+    throttling: Throttling,
     namespace: Option<String>,
     replica_name: Option<String>,
     policies: Option<String>,
@@ -57,6 +59,7 @@ impl<K: Object> Controller<K> {
         Self {
             builder: name.into(),
             client: api.clone().into_client(),
+            throttling: Throttling::default(),
             source: Source::new_with(api, config, dyntype),
             namespace: None,
             replica_name: None,
@@ -121,8 +124,19 @@ impl<K: Object> Controller<K> {
         self
     }
 
+    /// Which of the API server's answers are throttling, and for how long: to the controller's own requests,
+    /// and in the reconciler's errors. Of an error's headers, rules see only `Retry-After`; see
+    /// [`Connector::throttling`](crate::Connector::throttling) for the others.
+    #[must_use]
+    pub fn throttling(mut self, throttling: Throttling) -> Self {
+        self.source = self.source.throttling(throttling.clone());
+        self.throttling = throttling;
+        self
+    }
+
     /// Takes the policy file from the entry `paceline.toml` of a ConfigMap, and its `.wasm` files from the
-    /// other entries, and follows their changes.
+    /// other entries, and follows their changes. A top-level key or a quota that the file leaves out stays as
+    /// the [`paceline::Builder`] has it.
     #[must_use]
     pub fn policies_from(mut self, config_map: impl Into<String>) -> Self {
         self.policies = Some(config_map.into());
@@ -137,7 +151,8 @@ impl<K: Object> Controller<K> {
     }
 
     /// Keeps backoff and quotas in a ConfigMap for each shard. It is written this often if it has changed,
-    /// and when the shard is given up. A replica that is killed loses what happened since.
+    /// after a quota has been charged, and when the shard is given up. A replica that is killed loses
+    /// what happened since.
     #[must_use]
     pub fn save_every(mut self, interval: Duration) -> Self {
         self.save_every = Some(interval);
@@ -186,7 +201,8 @@ impl<K: Object> Controller<K> {
     ///
     /// `classify` says what kind of failure an error is, and the backoff policy decides the rest. As kube's
     /// `error_policy` is, it is given the run's object and the context. `|_, error, _| error.into()` makes
-    /// every failure plain. A plain failure that an API 429 caused becomes `throttled`.
+    /// every failure plain. A plain failure that the API server's throttling caused becomes `throttled`, and
+    /// the server's `Retry-After` is kept.
     pub async fn run<Context, E, Reconciled>(
         self,
         reconcile: impl Fn(Arc<K>, Arc<Context>, Run) -> Reconciled + Send + Sync + 'static,
@@ -198,15 +214,15 @@ impl<K: Object> Controller<K> {
         Reconciled: Future<Output = Result<Done, E>> + Send + 'static,
     {
         let (store, dyntype) = (self.store(), self.source.dyntype().clone());
-        let shared = Arc::new((reconcile, classify));
+        let shared = Arc::new((reconcile, classify, self.throttling.clone()));
         self.run_keys(move |run: Run| {
             let object = store.get(&object_ref(run.key(), dyntype.clone()));
             let (shared, context) = (shared.clone(), context.clone());
             async move {
                 let Some(object) = object else { return Ok(Done::gone()) };
-                let (reconcile, classify) = &*shared;
+                let (reconcile, classify, rules) = &*shared;
                 let result = reconcile(object.clone(), context.clone(), run).await;
-                result.map_err(|error| throttling::recognize(classify(object, error, context)))
+                result.map_err(|error| throttling::recognize(rules, classify(object, error, context)))
             }
         })
         .await

@@ -1,11 +1,12 @@
 //! The order in which a controller's parts start and stop.
 
+use std::convert::Infallible;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Either, OptionFuture, select_all};
+use futures_util::future::{Either, select_all};
 use paceline::{Done, Failure, Handle, Run};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -15,7 +16,10 @@ use crate::error::{Error, require};
 use crate::fleet::{Fleet, Leases, Ownership};
 use crate::policies::Policies;
 use crate::replica::Replica;
-use crate::source::{Object, Source};
+use crate::source::{Feed, Object};
+
+/// How long a shutdown waits to record a rollback that has only just happened.
+const LAST_WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl<K: Object> Controller<K> {
     /// Starts with the policies, so that they judge every event and receive the saved memos. Then come
@@ -32,29 +36,53 @@ impl<K: Object> Controller<K> {
         if let Some(every) = save_every {
             require(every >= Duration::from_secs(1), "the interval between saves", "at least 1s", every)?;
         }
-        let controller = self.builder.wait_for_sync().build().await?;
+        let mut shutdown = select_all(self.shutdown);
+        let controller = tokio::select! {
+            built = self.builder.wait_for_sync().build() => built?,
+            _ = &mut shutdown => return Ok(()),
+        };
         let handle = controller.handle();
-        let replica = Arc::new(Replica::new(self.client, handle.name(), self.namespace, self.replica_name));
+        let replica = Arc::new(Replica::new(
+            self.client,
+            self.throttling,
+            handle.clone(),
+            self.namespace,
+            self.replica_name,
+        ));
         let in_fleet = leases.is_some() || save_every.is_some();
         if in_fleet || policies.is_some() {
             replica.check_name()?;
         }
         let shards = leases.map_or(1, Leases::count);
-        let ownership = in_fleet.then(|| Ownership::new(handle.clone(), shards, source.inventory()));
-        let ownership = OptionFuture::from(ownership).await.map(Arc::new);
+        let [loaded, listed, stopping, stopped] = [(); 4].map(|()| CancellationToken::new());
+        let (feeding, ownership) = if in_fleet {
+            let feed = source.attach(handle.clone());
+            let ownership = Arc::new(Ownership::new(handle.clone(), shards, feed.listing()).await);
+            (
+                Either::Left(feed_shards(feed, handle.clone(), ownership.clone(), listed.clone())),
+                Some(ownership),
+            )
+        } else {
+            (Either::Right(source.feed(handle.clone())), None)
+        };
         self.on_start.into_iter().for_each(|receive| receive(handle.clone()));
 
-        let [loaded, listed, stopping] = [(); 3].map(|()| CancellationToken::new());
-        let policies =
-            policies.map(|name| Policies::new(replica.clone(), handle.clone(), name, self.probation));
-        let feeding = feed(source, handle, ownership.clone(), listed.clone());
         // Tasks of their own, so that a long list delays no timer. Dropping the set ends them.
-        let mut watching = JoinSet::new();
-        match policies {
-            Some(policies) => drop(watching.spawn(policies.follow(loaded.clone()))),
-            None => loaded.cancel(),
+        let (mut watching, policies_done) = (JoinSet::new(), CancellationToken::new());
+        let when_policies_are_done = policies_done.clone().drop_guard();
+        if let Some(name) = policies {
+            let policies = Policies::new(replica.clone(), name, self.probation);
+            watching.spawn(
+                policies.follow(loaded.clone(), stopped.clone()).map(|()| drop(when_policies_are_done)),
+            );
+        } else {
+            loaded.cancel();
+            drop(when_policies_are_done);
         }
-        watching.spawn(loaded.cancelled_owned().then(|()| feeding));
+        watching.spawn(async move {
+            loaded.cancelled().await;
+            match feeding.await {}
+        });
 
         let fleet =
             ownership.clone().map(|ownership| Fleet::new(replica, ownership, save_every, stopping.clone()));
@@ -65,35 +93,45 @@ impl<K: Object> Controller<K> {
                 fleet.run(leases).await;
             }
         };
-        let confined = move |run: Run| match ownership.as_ref().map(|ownership| ownership.fence_of(run.key()))
-        {
-            Some(fence) => Either::Left(fence.confine(reconcile(run))),
+        let confined = move |run: Run| match &ownership {
+            Some(ownership) => {
+                let key = run.key().to_owned();
+                Either::Left(ownership.confine(&key, reconcile(run)))
+            }
             None => Either::Right(reconcile(run)),
         };
         let running = controller.run(confined, async {
-            select_all(self.shutdown).await;
+            shutdown.await;
             stopping.cancel();
         });
-        tokio::select! {
-            (result, ()) = async { tokio::join!(running, taking_part) } => Ok(result?),
+        let panicked = async {
+            while let Some(ended) = watching.join_next().await {
+                ended?;
+            }
+            Ok::<_, tokio::task::JoinError>(())
+        };
+        let result = tokio::select! {
+            (result, ()) = async { tokio::join!(running, taking_part) } => result,
             // A mapper or an observer panicked. To go on would be to go on blind.
-            Some(Err(error)) = watching.join_next() => resume_unwind(error.into_panic()),
-        }
+            Err(error) = panicked => resume_unwind(error.into_panic()),
+        };
+        stopped.cancel();
+        let _ = tokio::time::timeout(LAST_WRITE_TIMEOUT, policies_done.cancelled()).await;
+        Ok(result?)
     }
 }
 
-async fn feed<K: Object>(
-    source: Source<K>,
+async fn feed_shards<K: Object>(
+    feed: Feed<K>,
     handle: Handle,
-    ownership: Option<Arc<Ownership>>,
+    ownership: Arc<Ownership>,
     listed: CancellationToken,
-) {
-    let Some(ownership) = ownership else { match source.feed(handle).await {} };
+) -> Infallible {
     let synced = || {
         handle.synced();
         listed.cancel();
     };
-    source.feed_to(handle.name(), move |event| ownership.send(event), synced).await;
+    feed.run(move |event| ownership.send(event), synced).await
 }
 
 /// Completes on SIGTERM or Ctrl-C.

@@ -1,6 +1,6 @@
 //! The rounds in which a replica says that it is alive, and takes or gives up shards.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::future::pending;
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::lease::{HeldLease, stamp};
-use super::roster::Roster;
+use super::roster::{Roster, holder};
 use super::tenure::{self, FAREWELL};
 use super::{Fleet, Leases};
 use crate::problem::{Problem, call, describe};
@@ -31,6 +31,8 @@ pub(super) struct Election {
     held: BTreeMap<usize, CancellationToken>,
     tasks: JoinSet<usize>,
     waits_for_other_layout: bool,
+    /// The names of shards' Leases that exist without the controller's label, and so are not in its lists.
+    unlabelled: BTreeSet<String>,
 }
 
 impl Election {
@@ -43,12 +45,15 @@ impl Election {
             held: BTreeMap::new(),
             tasks: JoinSet::new(),
             waits_for_other_layout: false,
+            unlabelled: BTreeSet::new(),
         }
     }
 
     pub async fn run(mut self) {
         let shutdown = self.fleet.shutdown.clone();
-        let mut retry = Retry::new(describe(&self.api)).at_most(self.leases.duration);
+        let mut retry = Retry::new(describe(&self.api))
+            .at_most(self.leases.duration)
+            .needed_by(&self.fleet.replica.handle);
         while !shutdown.is_cancelled() {
             // Not cut short by a shutdown, which would leave a Lease taken and never released.
             let round = self.round().await;
@@ -78,8 +83,15 @@ impl Election {
         self.say_alive().await?;
         let own =
             ListParams::default().labels(&format!("{CONTROLLER_LABEL}={}", self.fleet.replica.controller));
-        let listed = call("list", self.leases.working_span(), self.api.list(&own)).await?;
-        self.roster.update(listed.items, Instant::now());
+        let mut listed = call("list", self.leases.working_span(), self.api.list(&own)).await?.items;
+        self.unlabelled.retain(|name| listed.iter().all(|lease| lease.name_any() != *name));
+        for name in self.unlabelled.clone() {
+            match self.get(&name).await? {
+                Some(lease) => listed.push(lease),
+                None => drop(self.unlabelled.remove(&name)),
+            }
+        }
+        self.roster.update(listed, Instant::now());
 
         while let Some(ended) = self.tasks.try_join_next() {
             match ended {
@@ -128,10 +140,33 @@ impl Election {
             if self.roster.is_free(shard) && !self.held.contains_key(&shard) {
                 match self.take(shard).await {
                     Ok(()) => wanted -= 1,
-                    Err(problem) if problem.is_conflict() => {}
+                    Err(problem) if problem.is_conflict() => self.look_for_unlabelled(shard).await?,
                     Err(problem) => return Err(problem),
                 }
             }
+        }
+        Ok(())
+    }
+
+    async fn get(&self, name: &str) -> Result<Option<Lease>, Problem> {
+        call("get", self.leases.working_span(), self.api.get_opt(name)).await
+    }
+
+    /// After a conflict, which is usually another replica's being quicker. A Lease that was made by hand or by
+    /// another program is read by name from now on, and taken like any other once it is free.
+    async fn look_for_unlabelled(&mut self, shard: usize) -> Result<(), Problem> {
+        let (name, replica) = (self.roster.shard_lease(shard), &self.fleet.replica);
+        let Some(lease) = self.get(&name).await? else { return Ok(()) };
+        if lease.labels().get(CONTROLLER_LABEL) != Some(&replica.controller)
+            && self.unlabelled.insert(name.clone())
+        {
+            warn!(
+                "Lease {name} in namespace {} lacks the label {CONTROLLER_LABEL}={}, and is held by {}; \
+                 its shard runs once it is free or has expired",
+                replica.namespace,
+                replica.controller,
+                Printable(holder(&lease).unwrap_or("nobody")),
+            );
         }
         Ok(())
     }

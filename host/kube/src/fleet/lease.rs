@@ -13,7 +13,7 @@ use super::Leases;
 use super::fence::Fence;
 use super::roster::{SHARDS_ANNOTATION, holder};
 use crate::problem::{Problem, call};
-use crate::replica::Replica;
+use crate::replica::{CONTROLLER_LABEL, MAX_CONFLICTS, Replica};
 use crate::retry::Retry;
 
 pub(super) struct HeldLease {
@@ -27,6 +27,7 @@ pub(super) struct HeldLease {
 
 /// Makes `lease` say that `replica` holds it as of now.
 pub(super) fn stamp(lease: &mut Lease, replica: &Replica, leases: Leases) {
+    lease.labels_mut().insert(CONTROLLER_LABEL.into(), replica.controller.clone());
     lease.annotations_mut().insert(SHARDS_ANNOTATION.into(), leases.shards.to_string());
     let spec = lease.spec.get_or_insert_default();
     spec.holder_identity = Some(replica.identity.clone());
@@ -99,6 +100,7 @@ impl HeldLease {
 
     /// False if the Lease is no longer this replica's.
     async fn update(&mut self, limit: Duration, change: impl Fn(&mut Lease)) -> Result<bool, Problem> {
+        let mut conflicts = 0;
         loop {
             let mut changed = self.lease.clone();
             change(&mut changed);
@@ -108,7 +110,9 @@ impl HeldLease {
                     return Ok(true);
                 }
                 // The other write may have been an own one whose answer was lost.
-                Err(problem) if problem.is_conflict() || problem.code == Some(404) => {}
+                Err(problem) if conflicts < MAX_CONFLICTS && matches!(problem.code, Some(404 | 409)) => {
+                    conflicts += 1
+                }
                 Err(problem) => return Err(problem),
             }
             match call("get", limit, self.replica.api().get_opt(&self.name())).await? {

@@ -7,6 +7,7 @@
 //!
 //! Each counts on its own monotonic clock, so clocks need not agree. The last third is for runs to end.
 
+mod checkpoint;
 mod election;
 mod fence;
 mod lease;
@@ -115,6 +116,7 @@ impl Fleet {
         tokio::select! {
             () = holding => {}
             () = self.snapshots.take_every(self.save_every) => {}
+            () = self.snapshots.announce_charges(), if self.save_every.is_some() => {}
         }
     }
 }

@@ -1,16 +1,19 @@
+use std::sync::Arc;
+
 use paceline::internals::drained;
 use paceline::{Event, Handle, State};
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
+use super::checkpoint::Checkpoints;
 use super::fence::Fence;
 use super::snapshots::Snapshots;
-use crate::source::{Inventory, deliver};
+use crate::source::{Listing, deliver};
 
 /// Which shards' keys the controller works on now.
 pub(crate) struct Ownership {
     handle: Handle,
-    inventory: Box<dyn Inventory>,
+    inventory: Arc<dyn Listing>,
     count: u32,
     shards: RwLock<Vec<Option<Held>>>,
 }
@@ -18,6 +21,7 @@ pub(crate) struct Ownership {
 #[derive(Clone)]
 struct Held {
     fence: Fence,
+    checkpoints: Option<Checkpoints>,
     /// Until then events are dropped: one would create its key anew, and the saved key would be ignored.
     listed: bool,
 }
@@ -29,7 +33,7 @@ pub(super) fn shard_of(key: &str, count: u32) -> usize {
 
 impl Ownership {
     /// Starts with no shard.
-    pub async fn new(handle: Handle, count: u32, inventory: Box<dyn Inventory>) -> Self {
+    pub async fn new(handle: Handle, count: u32, inventory: Arc<dyn Listing>) -> Self {
         handle.assign(|_| false).await;
         Self { handle, inventory, count, shards: RwLock::new(vec![None; count as usize]) }
     }
@@ -41,16 +45,31 @@ impl Ownership {
         }
     }
 
-    /// The fence for a run. If its shard has just been given up, the controller is about to cancel it.
-    pub fn fence_of(&self, key: &str) -> Fence {
+    /// Holds the `run` of a key back until its shard allows it, and stops it when the shard's Lease runs out.
+    /// If the shard has just been given up, the controller is about to cancel it.
+    pub fn confine<Run: Future>(&self, key: &str, run: Run) -> impl Future<Output = Run::Output> + use<Run> {
         let held = self.shards.read()[shard_of(key, self.count)].clone();
-        held.map_or_else(|| Fence::until(Instant::now()), |held| held.fence)
+        let (fence, checkpoints) =
+            held.map_or_else(|| (Fence::until(Instant::now()), None), |held| (held.fence, held.checkpoints));
+        async move {
+            if let Some(checkpoints) = checkpoints {
+                checkpoints.wait().await;
+            }
+            fence.confine(run).await
+        }
     }
 
     /// Restores a shard's keys, then lists its objects from the Store.
-    pub(super) async fn gain(&self, shard: usize, fence: Fence, saved: Option<State>) {
+    pub(super) async fn gain(
+        &self,
+        shard: usize,
+        fence: Fence,
+        saved: Option<State>,
+        checkpoints: Option<Checkpoints>,
+    ) {
+        let held = Held { fence, checkpoints, listed: false };
         // It takes effect at once. To await it would search all the keys, and find none to hand over.
-        drop(self.assign(shard, Some(Held { fence: fence.clone(), listed: false })));
+        drop(self.assign(shard, Some(held.clone())));
         if let Some(mut saved) = saved {
             // Not `delete_unlisted`, which would hit another shard that is between its restore and its list.
             saved.retain(|key| shard_of(key, self.count) == shard && self.inventory.holds(key));
@@ -58,8 +77,8 @@ impl Ownership {
         }
         // Under the lock, so that each change is either in the list or sent after it.
         let mut shards = self.shards.write();
-        shards[shard] = Some(Held { fence, listed: true });
-        for event in self.inventory.list(&|key| shard_of(key, self.count) == shard) {
+        shards[shard] = Some(Held { listed: true, ..held });
+        for event in self.inventory.list(&self.handle, &|key| shard_of(key, self.count) == shard) {
             deliver(&self.handle, event);
         }
     }

@@ -14,15 +14,19 @@ use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
 use paceline::State;
 use tokio::task::spawn_blocking;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
+use super::checkpoint::SHORT_TENURE;
 use super::fence::Fence;
 use super::packing::{self, Packed};
 use crate::problem::Problem;
-use crate::replica::{REQUEST_TIMEOUT, Replica};
+use crate::replica::{MAX_CONFLICTS, REQUEST_TIMEOUT, Replica};
 use crate::retry::Retry;
 
 const CLAIM_ANNOTATION: &str = "paceline/claim";
+/// How many holders in a row, the present one included, have neither released the shard nor lasted.
+const SHORT_TENURES_ANNOTATION: &str = "paceline/short-tenures";
 const ENTRY: &str = "state.gz";
 /// The shard is served by nobody while a claim or a last save is retried.
 const LONGEST_DELAY: Duration = Duration::from_secs(8);
@@ -34,6 +38,8 @@ pub(super) struct SavedState {
     map: Option<ConfigMap>,
     written: Option<Arc<State>>,
     outgrown: bool,
+    /// Until when a death of this holder counts as a short tenure.
+    short_until: Instant,
     retry: Retry,
 }
 
@@ -42,7 +48,8 @@ impl SavedState {
     pub async fn claim(replica: Arc<Replica>, shard: usize, fence: &Fence) -> (Self, Option<State>) {
         let name = format!("{}-state-{shard}", replica.controller);
         let claim = format!("{}_{:08x}", replica.identity, fastrand::u32(..));
-        let mut retry = replica.retry_for_config_map(&name).at_most(LONGEST_DELAY);
+        let new_retry = || replica.retry_for_config_map(&name).at_most(LONGEST_DELAY);
+        let mut retry = new_retry().needed_by(&replica.handle);
         let attempt = || async {
             let mut map = replica.read(&name).await?;
             // If the Lease still holds after the read, no successor's claim is in what was read.
@@ -50,30 +57,54 @@ impl SavedState {
                 return pending().await;
             }
             map.annotations_mut().insert(CLAIM_ANNOTATION.into(), claim.clone());
+            let count = short_tenures(&map).saturating_add(1);
+            map.annotations_mut().insert(SHORT_TENURES_ANNOTATION.into(), count.to_string());
             replica.write(&map, REQUEST_TIMEOUT).await
         };
+        let mut conflicts = 0;
         let map = loop {
             match attempt().await {
                 Ok(map) => break map,
-                Err(problem) if problem.is_conflict() => retry.back_off().await,
+                Err(problem) if problem.is_conflict() && conflicts < MAX_CONFLICTS => {
+                    conflicts += 1;
+                    retry.back_off().await;
+                }
                 Err(problem) => retry.failed(&problem).await,
             }
         };
         retry.succeeded();
+        let retry = new_retry();
         let state = unpack(&replica, &map).await;
-        (Self { replica, claim, map: Some(map), written: None, outgrown: false, retry }, state)
+        (
+            Self {
+                replica,
+                claim,
+                map: Some(map),
+                written: None,
+                outgrown: false,
+                short_until: Instant::now() + SHORT_TENURE,
+                retry,
+            },
+            state,
+        )
     }
 
-    /// Writes the state if it has changed. After a failure, the next save makes up for it.
-    pub async fn save(&mut self, state: State) {
-        if let Err(problem) = self.try_save(Arc::new(state)).await {
-            self.retry.report(&problem);
-        }
+    /// Whether the last two holders both died soon after they had claimed it.
+    pub fn holders_keep_dying(&self) -> bool {
+        self.map.as_ref().is_some_and(|map| short_tenures(map) > 2)
+    }
+
+    /// Writes the state if it has changed. If that fails, it backs off and gives false.
+    pub async fn save(&mut self, state: State) -> bool {
+        let Err(problem) = self.try_save(Arc::new(state)).await else { return true };
+        self.retry.failed(&problem).await;
+        false
     }
 
     /// The last save. A Lease is often lost to an outage, which ends with nobody else having claimed.
     pub async fn save_through_outage(&mut self, state: State) {
         let state = Arc::new(state);
+        self.short_until = Instant::now();
         while let Err(problem) = self.try_save(state.clone()).await {
             self.retry.report(&problem);
             if !problem.is_transient() {
@@ -84,8 +115,9 @@ impl SavedState {
     }
 
     async fn try_save(&mut self, state: Arc<State>) -> Result<(), Problem> {
-        if self.map.is_none() {
-            return Ok(());
+        let Some(map) = &self.map else { return Ok(()) };
+        if short_tenures(map) > 0 && Instant::now() >= self.short_until {
+            self.written = None;
         }
         let (new, old) = (state.clone(), self.written.clone());
         let pack = move || old.is_none_or(|old| !old.same_as(&new)).then(|| packing::pack(&new));
@@ -99,15 +131,25 @@ impl SavedState {
 
     async fn write(&mut self, bytes: Vec<u8>) -> Result<(), Problem> {
         let entries = BTreeMap::from([(ENTRY.into(), ByteString(bytes))]);
+        // A write that fails may have taken effect all the same.
+        self.written = None;
+        let mut conflicts = 0;
         while let Some(map) = &self.map {
             let mut changed = ConfigMap { binary_data: Some(entries.clone()), ..map.clone() };
             changed.annotations_mut().insert(CLAIM_ANNOTATION.into(), self.claim.clone());
+            if Instant::now() >= self.short_until {
+                changed.annotations_mut().remove(SHORT_TENURES_ANNOTATION);
+            }
             match self.replica.write(&changed, REQUEST_TIMEOUT).await {
                 Ok(written) => {
                     self.map = Some(written);
                     break;
                 }
-                Err(problem) if problem.is_conflict() || problem.code == Some(404) && map.uid().is_some() => {
+                Err(problem)
+                    if conflicts < MAX_CONFLICTS
+                        && (problem.is_conflict() || problem.code == Some(404) && map.uid().is_some()) =>
+                {
+                    conflicts += 1;
                 }
                 Err(problem) => return Err(problem),
             }
@@ -138,6 +180,10 @@ impl SavedState {
             .announce(&map.object_ref(&()), EventType::Warning, "SaveState", "StateTooLarge", &note)
             .await;
     }
+}
+
+fn short_tenures(map: &ConfigMap) -> u32 {
+    map.annotations().get(SHORT_TENURES_ANNOTATION).and_then(|count| count.parse().ok()).unwrap_or(0)
 }
 
 /// State that is damaged, or from a newer version, is copied aside and gives a cold start.

@@ -6,22 +6,39 @@ use std::time::Duration;
 
 use paceline::{Handle, State};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
 use super::ownership::shard_of;
+
+/// Saves that a quota's charges bring forward cost this much of their budget for each shard that is written.
+const COST_OF_A_WRITE: Duration = Duration::from_millis(500);
+/// So many of those saves can follow each other at once, which covers a small quota that is spent in a burst.
+const BURST_OF_SAVES: u32 = 10;
 
 pub(super) struct Snapshots {
     handle: Handle,
     shards: u32,
     waiting: Mutex<BTreeMap<usize, oneshot::Sender<State>>>,
     hurry: Notify,
+    /// Whether a quota has ever been charged. It is sent again each time that every shard should be saved.
+    charges: watch::Sender<bool>,
+    /// How long the last snapshot took.
+    taken: watch::Sender<Duration>,
 }
 
 impl Snapshots {
     pub fn new(handle: Handle, shards: u32) -> Self {
-        Self { handle, shards, waiting: Mutex::default(), hurry: Notify::new() }
+        Self {
+            handle,
+            shards,
+            waiting: Mutex::default(),
+            hurry: Notify::new(),
+            charges: watch::Sender::default(),
+            taken: watch::Sender::default(),
+        }
     }
 
     /// The shard's part of the next snapshot, which begins after this call.
@@ -44,6 +61,36 @@ impl Snapshots {
         part.await
     }
 
+    /// Changes when a shard should be saved for the sake of the quotas. Each shard's state must have the grants
+    /// made before it was gained too, since the next holder may restore it first.
+    pub fn charges(&self) -> watch::Receiver<bool> {
+        let mut charges = self.charges.subscribe();
+        if *charges.borrow() {
+            charges.mark_changed();
+        }
+        charges
+    }
+
+    /// Asks the shards to save soon after each charge to a quota, so that a kill does not refill it. A busy
+    /// quota is saved at a pace that the API server and the controller can bear. It never ends.
+    pub async fn announce_charges(&self) {
+        let (mut taken, mut paid_until) = (self.taken.subscribe(), Instant::now());
+        loop {
+            self.handle.quota_charged().await;
+            let shards = u32::try_from(self.charges.receiver_count()).unwrap_or(self.shards);
+            let cost = (COST_OF_A_WRITE * shards).max(*taken.borrow() * 10);
+            let burst = cost * BURST_OF_SAVES;
+            paid_until = paid_until.max(Instant::now()) + cost;
+            if paid_until > Instant::now() + burst {
+                sleep_until(paid_until - burst).await;
+            }
+            taken.mark_unchanged();
+            self.charges.send_replace(true);
+            // Until a snapshot has begun, the controller would report the same charge again.
+            let _ = tokio::time::timeout(COST_OF_A_WRITE, taken.changed()).await;
+        }
+    }
+
     /// It never ends.
     pub async fn take_every(&self, interval: Option<Duration>) {
         let Some(interval) = interval else { return pending().await };
@@ -54,7 +101,9 @@ impl Snapshots {
             if waiting.is_empty() {
                 continue;
             }
+            let began = Instant::now();
             let (state, count) = (self.handle.save().await, self.shards);
+            self.taken.send_replace(began.elapsed());
             debug!("one snapshot of {} serves {} shards", self.handle.name(), waiting.len());
             let wanted = Vec::from_iter(waiting.keys().copied());
             let parts = spawn_blocking(move || divide(state, &wanted, &|key| shard_of(key, count))).await;

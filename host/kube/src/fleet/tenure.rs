@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::Fleet;
+use super::checkpoint::Checkpoints;
 use super::fence::Fence;
 use super::saved::SavedState;
 
@@ -20,14 +21,34 @@ pub(super) async fn serve(fleet: &Fleet, shard: usize, fence: &Fence, ended: &Ca
     let mut restored = None;
     let work = async {
         if fleet.save_every.is_none() {
-            fleet.ownership.gain(shard, fence.clone(), None).await;
+            fleet.ownership.gain(shard, fence.clone(), None, None).await;
             return pending::<()>().await;
         }
         let (saved, state) = SavedState::claim(fleet.replica.clone(), shard, fence).await;
-        fleet.ownership.gain(shard, fence.clone(), state).await;
+        let (checkpoints, mut requests) = Checkpoints::new();
+        let mut charges = fleet.snapshots.charges();
+        fleet
+            .ownership
+            .gain(shard, fence.clone(), state, saved.holders_keep_dying().then_some(checkpoints))
+            .await;
         let saved = restored.insert(saved);
         loop {
-            saved.save(fleet.snapshots.next(shard).await).await;
+            let mut waiting_runs = Vec::new();
+            let mut snapshot = tokio::select! {
+                state = fleet.snapshots.next(shard) => Some(state),
+                Ok(()) = charges.changed() => None,
+                1.. = requests.recv_many(&mut waiting_runs, usize::MAX) => None,
+            };
+            loop {
+                let state = match snapshot.take() {
+                    Some(state) => state,
+                    None => fleet.snapshots.at_once(shard).await,
+                };
+                if saved.save(state).await {
+                    break;
+                }
+            }
+            drop(waiting_runs);
         }
     };
     let is_drained = tokio::select! {

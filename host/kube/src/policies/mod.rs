@@ -5,9 +5,11 @@ mod last_good;
 mod probation;
 mod versions;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
@@ -22,17 +24,24 @@ use files::{Files, Unloadable};
 use last_good::LastGood;
 pub(crate) use probation::PROBATION;
 use probation::{Probation, Verdict};
-use versions::Versions;
 
 /// How often to try again while a registry is away.
 const RETRY: Duration = Duration::from_secs(15);
+/// How often to look for versions that other replicas have rolled back.
+const POLL_INTERVAL: Duration = Duration::from_secs(10);
+const ROLLED_BACK_BEFORE: &str =
+    "a replica rolled it back, because a policy kept faulting; edit it to try again";
 
 /// Keeps a controller on the policies of a ConfigMap.
 pub(crate) struct Policies {
     replica: Arc<Replica>,
     handle: Handle,
     name: String,
+    /// The program's own policies and settings, which hold wherever the ConfigMap is silent.
+    own: Config,
     last_good: LastGood,
+    /// The last good copy, as last read.
+    copy: ConfigMap,
     probation: Probation,
     /// The ConfigMap's entries, as last seen.
     seen: Option<Files>,
@@ -49,8 +58,11 @@ enum Attempt {
 }
 
 impl Policies {
-    pub fn new(replica: Arc<Replica>, handle: Handle, name: String, probation: Duration) -> Self {
+    pub fn new(replica: Arc<Replica>, name: String, probation: Duration) -> Self {
+        let handle = replica.handle.clone();
         Self {
+            own: handle.config(),
+            copy: ConfigMap::default(),
             last_good: LastGood::new(replica.clone(), &name),
             probation: Probation::new(handle.clone(), probation),
             replica,
@@ -63,30 +75,39 @@ impl Policies {
     }
 
     /// Cancels `loaded` once the controller has the best policies that the cluster holds, and then applies
-    /// each change. It never ends.
-    pub async fn follow(mut self, loaded: CancellationToken) {
-        let mut versions = Versions::of(self.replica.api(), &self.name);
-        self.start(versions.next().await).await;
-        loaded.cancel();
-
-        let keeping = self.last_good.keep_up();
+    /// each change. Once the controller has `stopped`, it records any last rollback, and ends.
+    pub async fn follow(mut self, loaded: CancellationToken, stopped: CancellationToken) {
+        let (mut versions, watching) = versions::watch(&self.replica, &self.name);
         let following = async {
-            loop {
-                tokio::select! {
-                    version = versions.next() => self.consider(version).await,
-                    verdict = self.probation.verdict() => self.heed(verdict).await,
-                    () = sleep_until(self.retry_at), if !self.postponed.is_empty() => self.retry().await,
+            self.start(versions.recv().await.flatten()).await;
+            loaded.cancel();
+            let (keeping, mut copies) = (self.last_good.keep_up(), pin!(self.last_good.poll(POLL_INTERVAL)));
+            let applying = async {
+                loop {
+                    tokio::select! {
+                        Some(version) = versions.recv() => self.consider(version).await,
+                        Some(copy) = copies.next() => self.follow_rollbacks(copy).await,
+                        verdict = self.probation.verdict() => self.heed(verdict).await,
+                        () = sleep_until(self.retry_at), if !self.postponed.is_empty() => self.retry().await,
+                    }
                 }
-            }
+            };
+            tokio::join!(keeping, applying);
         };
-        tokio::join!(keeping, following);
+        stopped.run_until_cancelled(async { tokio::join!(watching, following) }).await;
+
+        if let Some(verdict) = self.probation.look() {
+            self.heed(verdict).await;
+        }
+        self.last_good.flush().await;
     }
 
     async fn start(&mut self, first: Option<ConfigMap>) {
         // The copy goes first, so that it is what a rejection or a rollback leaves in force.
-        let copy = self.last_good.read().await;
-        let copied = Files::of(&copy);
-        if !copied.is_empty() && first.as_ref().is_none_or(|first| Files::of(first) != copied) {
+        self.copy = self.last_good.read().await;
+        let is_news =
+            |copy: &ConfigMap| first.as_ref().is_none_or(|first| Files::of(first) != Files::of(copy));
+        if let Some(copy) = self.usable_copy().filter(is_news) {
             self.attempt(&copy, Attempt::First).await;
         }
         self.consider(first).await;
@@ -97,12 +118,54 @@ impl Policies {
         }
     }
 
+    fn usable_copy(&self) -> Option<ConfigMap> {
+        let is_usable = !Files::of(&self.copy).is_empty() && !self.is_rolled_back(&self.copy);
+        is_usable.then(|| self.copy.clone())
+    }
+
+    fn is_rolled_back(&self, version: &ConfigMap) -> bool {
+        self.last_good.is_rolled_back(&self.copy, version)
+    }
+
+    /// Leaves a version that another replica has rolled back. A standby never sees a policy fault, and would
+    /// otherwise take over on it after its own probation had ended.
+    async fn follow_rollbacks(&mut self, copy: ConfigMap) {
+        self.copy = copy;
+        let Some(bad) = self.probation.in_force().filter(|version| self.is_rolled_back(version)).cloned()
+        else {
+            return;
+        };
+        let source = self.source(&bad.name_any());
+        let good = self.usable_copy();
+        let replacement = match &good {
+            Some(good) => Files::of(good).load(self.own.clone()).await.ok(),
+            None => Some(self.own.clone()),
+        };
+        // A replacement that does not load or apply now is tried again at the next poll.
+        let Some(config) = replacement else { return };
+        let origin =
+            good.as_ref().map_or("the program's own policies".into(), |good| self.source(&good.name_any()));
+        if self.handle.apply(config.clone(), &origin).await.is_err() {
+            return;
+        }
+        self.probation.clear();
+        if let Some(good) = good {
+            self.probation.begin(self.own.clone(), config, good);
+        }
+        self.handle.reject(&source, &ROLLED_BACK_BEFORE);
+        self.announce(&bad, Some(ROLLED_BACK_BEFORE)).await;
+    }
+
     async fn consider(&mut self, version: Option<ConfigMap>) {
         let files = version.as_ref().map(Files::of);
         if files.is_some() && files == self.seen {
             return;
         }
         self.seen = files;
+        // A rollback that has only just happened decides whether this version may load.
+        if let Some(verdict) = self.probation.look() {
+            self.heed(verdict).await;
+        }
         self.postponed.retain(|postponed| postponed.name_any() != self.name);
         match version {
             Some(version) => self.attempt(&version, Attempt::First).await,
@@ -117,7 +180,12 @@ impl Policies {
     }
 
     async fn attempt(&mut self, version: &ConfigMap, attempt: Attempt) {
-        let rejection = match Files::of(version).load().await {
+        let loaded = if self.is_rolled_back(version) {
+            Err(Unloadable { reason: ROLLED_BACK_BEFORE.into(), is_temporary: false })
+        } else {
+            Files::of(version).load(self.own.clone()).await
+        };
+        let rejection = match loaded {
             Ok(config) => self.apply(config, version).await.err(),
             Err(Unloadable { mut reason, is_temporary }) => {
                 if is_temporary {

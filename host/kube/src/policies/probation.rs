@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 /// A little longer than the controller's own.
 pub(crate) const PROBATION: Duration = Duration::from_secs(11 * 60);
-const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const BETWEEN_LOOKS: Duration = Duration::from_millis(250);
 /// More than the controller can undo.
 const MOST_REMEMBERED: usize = 32;
 
@@ -54,6 +54,12 @@ impl Probation {
         let config = self.handle.config();
         let mut same = self.history.iter().rev().filter(|applied| applied.config == config);
         same.find_map(|applied| applied.version.as_ref())
+    }
+
+    /// Forgets every version, once the one in force is known to be bad.
+    pub fn clear(&mut self) {
+        self.history.clear();
+        self.until = None;
     }
 
     /// It may be cancelled at any point.

@@ -5,36 +5,49 @@ mod objects;
 
 use kube::Client;
 use kube::runtime::events::Reporter;
+use paceline::Handle;
 use paceline::internals::truncated;
-use parking_lot::Mutex;
+use paceline::throttling::Throttling;
 
+use crate::client::without_retries;
 use crate::error::{Error, require};
-use crate::retry::Retry;
-pub(crate) use objects::{CONTROLLER_LABEL, REQUEST_TIMEOUT};
+pub(crate) use objects::{CONTROLLER_LABEL, MAX_CONFLICTS, REQUEST_TIMEOUT};
 
 const MAX_NAME_BYTES: usize = 63;
 
 /// This process, as one of a controller's replicas.
 pub(crate) struct Replica {
     pub controller: String,
+    pub handle: Handle,
+    pub throttling: Throttling,
     pub namespace: String,
     /// Random, so that a restarted pod does not take its predecessor's Leases for its own.
     pub suffix: String,
     /// The pod's name and the suffix.
     pub identity: String,
     client: Client,
-    event_problems: Mutex<Retry>,
+    events: events::Publisher,
 }
 
 impl Replica {
-    pub fn new(client: Client, controller: &str, namespace: Option<String>, name: Option<String>) -> Self {
+    /// It must be called within a tokio runtime.
+    pub fn new(
+        client: Client,
+        throttling: Throttling,
+        handle: Handle,
+        namespace: Option<String>,
+        name: Option<String>,
+    ) -> Self {
+        let (client, controller) = (without_retries(client, throttling.clone()), handle.name());
         let namespace = namespace.unwrap_or_else(|| client.default_namespace().into());
         let name = name.or_else(|| Reporter::from(controller).instance).unwrap_or_else(|| controller.into());
         let suffix = format!("{:012x}", fastrand::u64(..1 << 48));
         Self {
             identity: format!("{}_{suffix}", truncated(&name, MAX_NAME_BYTES)),
-            event_problems: Mutex::new(Retry::new(format!("events.events.k8s.io in namespace {namespace}"))),
+            events: events::Publisher::start(&namespace),
             controller: controller.into(),
+            handle,
+            throttling,
             namespace,
             suffix,
             client,

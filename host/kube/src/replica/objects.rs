@@ -16,6 +16,8 @@ use crate::retry::Retry;
 pub(crate) const CONTROLLER_LABEL: &str = "paceline/controller";
 /// For a request that no Lease hurries.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// After so many conflicts in a row, a write has failed, and backs off as any failure does.
+pub(crate) const MAX_CONFLICTS: u32 = 3;
 
 impl Replica {
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::change::json;
+use super::digest::Hasher;
 
 /// Whether there is a trace of `manager` in the one write from `old` to `new`, and of nobody else.
 pub(super) fn wrote<K: Resource + Serialize>(manager: &str, old: Option<&K>, new: &K) -> bool {
@@ -37,6 +38,53 @@ pub(super) fn is_sole_author(manager: &str, metadata: &ObjectMeta) -> bool {
 
 pub(super) fn last_write(manager: &str, metadata: &ObjectMeta) -> Option<Timestamp> {
     entries(metadata).filter(|entry| belongs_to(manager, entry)).filter_map(stamp).max()
+}
+
+/// What `managedFields` say of an object's writers, in a form that can be saved and compared later.
+pub(super) struct Authors {
+    /// When the manager last wrote, in Unix seconds. Zero if it has no entry.
+    pub own_time: i64,
+    /// The same for all the other managers.
+    pub others_time: i64,
+    /// A digest of the other managers' entries.
+    pub others: u32,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Writes {
+    All,
+    ButStatus,
+}
+
+impl Authors {
+    pub fn of(manager: &str, metadata: &ObjectMeta, writes: Writes) -> Self {
+        let (mut own_time, mut others_time, mut others) = (0, 0, 0_u32);
+        let counts = |name: Option<&str>, status| writes == Writes::All || name != Some(status);
+        for entry in entries(metadata).filter(|entry| counts(entry.subresource.as_deref(), "status")) {
+            let time = stamp(entry).map_or(1, Timestamp::as_second);
+            if belongs_to(manager, entry) {
+                own_time = own_time.max(time);
+                continue;
+            }
+            others_time = others_time.max(time);
+            let mut hasher = Hasher::default();
+            hasher.add(entry.manager.as_deref().unwrap_or_default());
+            let owned = fields(entry).and_then(steps).into_iter().flatten();
+            let paths = owned.filter(|(step, _)| counts(Some(step), "f:status")).map(path_digest);
+            hasher.add(&format!("{time}/{}", paths.fold(0, u32::wrapping_add)));
+            others = others.wrapping_add(hasher.finish());
+        }
+        Self { own_time, others_time, others }
+    }
+}
+
+/// A digest of one branch of a `FieldsV1` tree. It is made for every event, so the hash is a cheap one. Members
+/// are summed, because a cargo feature of serde_json changes their order.
+fn path_digest((step, tree): (&String, &Value)) -> u32 {
+    let members = steps(tree).into_iter().flatten().map(path_digest).fold(0, u32::wrapping_add);
+    let mut hasher = crc32fast::Hasher::new_with_initial(members);
+    hasher.update(step.as_bytes());
+    hasher.finalize()
 }
 
 fn entries(metadata: &ObjectMeta) -> impl Iterator<Item = &ManagedFieldsEntry> {

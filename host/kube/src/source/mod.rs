@@ -1,38 +1,44 @@
 //! Watches, turned into events.
+//!
+//! `primary` and `related` handle what the watches see, and keep the `inventory` up to date. `change` gives a
+//! write its cause, and `authorship` its author. Each event carries one of `versions`, made of `digest`s, so that the
+//! first listing after a restart finds what changed meanwhile.
 
 mod authorship;
 mod change;
+mod digest;
 mod inventory;
 mod key;
 mod outlet;
 mod primary;
 mod related;
+mod versions;
 
 use std::convert::Infallible;
 use std::fmt::Debug;
-use std::future::pending;
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures_util::future::{join, join_all};
+use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
 use kube::{Api, Resource};
+use paceline::throttling::Throttling;
 use paceline::{Cause, Event, Handle};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use inventory::Inventory;
+use inventory::Inventory;
+pub(crate) use inventory::Listing;
 pub use key::{key_of, object_ref};
 use outlet::Outlet;
 pub(crate) use outlet::deliver;
 use primary::{Observer, Primary};
 use related::Related;
-
-use crate::watch::Watch;
 
 /// A resource that a [`Source`] can watch: any typed one, or `DynamicObject`.
 pub trait Object:
@@ -64,13 +70,22 @@ impl<K> Object for K where
 /// An object's key is `namespace/name`, or `name` if it has no namespace. The Store has a change before
 /// the controller hears of it.
 pub struct Source<K: Object> {
-    watch: Watch<K>,
+    api: Api<K>,
+    config: watcher::Config,
+    throttling: Throttling,
     writer: Writer<K>,
     dyntype: K::DynamicType,
     field_manager: Option<String>,
     single_key: Option<String>,
     observers: Vec<Observer<K>>,
-    related: Vec<Related>,
+    related: Vec<Related<K>>,
+    triggers: Vec<BoxStream<'static, ()>>,
+}
+
+/// A [`Source`] that has its controller, and is yet to start.
+pub(crate) struct Feed<K: Object> {
+    source: Source<K>,
+    outlet: Arc<Outlet<K>>,
 }
 
 impl<K: Object> Source<K> {
@@ -85,13 +100,16 @@ impl<K: Object> Source<K> {
     /// Watches a resource whose type is only known at run time.
     pub fn new_with(api: Api<K>, config: watcher::Config, dyntype: K::DynamicType) -> Self {
         Self {
-            watch: Watch::new(api, config),
+            api,
+            config,
+            throttling: Throttling::default(),
             writer: Writer::new(dyntype.clone()),
             dyntype,
             field_manager: None,
             single_key: None,
             observers: Vec::new(),
             related: Vec::new(),
+            triggers: Vec::new(),
         }
     }
 
@@ -105,6 +123,13 @@ impl<K: Object> Source<K> {
     #[must_use]
     pub fn field_manager(mut self, name: impl Into<String>) -> Self {
         self.field_manager = Some(name.into());
+        self
+    }
+
+    /// Which of the API server's answers to the lists and watches are throttling, and for how long.
+    #[must_use]
+    pub fn throttling(mut self, throttling: Throttling) -> Self {
+        self.throttling = throttling;
         self
     }
 
@@ -138,22 +163,14 @@ impl<K: Object> Source<K> {
         Targets: IntoIterator<Item = ObjectRef<K>>,
     {
         let mapper = move |other| mapper(other).into_iter().collect();
-        self.related.push(related::watch(Watch::new(api, config), self.store(), mapper));
+        self.related.push(related::watch(api, config, self.store(), mapper));
         self
     }
 
     /// Sends `related` to every object, each time that `trigger` yields.
     #[must_use]
     pub fn reconcile_all_on(mut self, trigger: impl Stream<Item = ()> + Send + 'static) -> Self {
-        let store = self.store();
-        self.related.push(Box::new(move |outlet, _synced| {
-            Box::pin(trigger.for_each(move |()| {
-                for object in store.state() {
-                    outlet.send(Event::new(key_of(object.meta()), Cause::Related));
-                }
-                async {}
-            }))
-        }));
+        self.triggers.push(trigger.boxed());
         self
     }
 
@@ -175,7 +192,8 @@ impl<K: Object> Source<K> {
 
     /// Sends events to a controller until the future is dropped. Once every resource has been listed it
     /// calls [`Handle::delete_unlisted`] and [`Handle::synced`], so build the controller with
-    /// [`wait_for_sync`](paceline::Builder::wait_for_sync).
+    /// [`wait_for_sync`](paceline::Builder::wait_for_sync). Each watch is one of the controller's
+    /// [sources](Handle::source), and says when it is blind.
     pub async fn feed(self, handle: Handle) -> Infallible {
         self.feed_and_then(handle, || {}).await
     }
@@ -187,46 +205,76 @@ impl<K: Object> Source<K> {
     }
 
     async fn feed_and_then(self, handle: Handle, then: impl FnOnce()) -> Infallible {
-        let receiver = handle.clone();
+        let (feed, receiver) = (self.attach(handle.clone()), handle.clone());
+        let listing = feed.listing();
         let synced = || {
+            for event in listing.list(&handle, &|_| true) {
+                deliver(&handle, event);
+            }
             handle.delete_unlisted();
             handle.synced();
             then();
         };
-        self.feed_to(handle.name(), move |event| deliver(&receiver, event), synced).await
+        feed.run(move |event| deliver(&receiver, event), synced).await
     }
 
-    /// Calls `synced` once every resource has been listed.
-    pub(crate) async fn feed_to(
-        self,
-        controller: &str,
-        deliver: impl Fn(Event) + Send + Sync + 'static,
-        synced: impl FnOnce(),
-    ) -> Infallible {
-        let field_manager = self.field_manager.unwrap_or_else(|| controller.into());
-        let outlet = Arc::new(Outlet::new(deliver, field_manager, self.single_key));
-        let mut primary = Primary::new(self.watch, self.writer, self.dyntype, self.observers, outlet.clone());
-        // First, because a mapper often searches the Store.
-        primary.list().await;
-        outlet.list_single_key();
-
-        // Each watch drops its sender when it has listed.
-        let (listing, mut all_listed) = tokio::sync::mpsc::channel(1);
-        let related = join_all(self.related.into_iter().map(|start| start(outlet.clone(), listing.clone())));
-        drop(listing);
-        let synced = async {
-            all_listed.recv().await;
-            synced();
-        };
-        join(primary.follow(), join(related, synced)).await;
-        pending().await
-    }
-
-    pub(crate) fn inventory(&self) -> Box<dyn Inventory> {
-        Box::new((self.store(), self.dyntype.clone()))
+    pub(crate) fn attach(mut self, controller: Handle) -> Feed<K> {
+        let field_manager = self.field_manager.take().unwrap_or_else(|| controller.name().into());
+        let inventory = Inventory::new(field_manager, self.single_key.take());
+        let (inventory, throttling) = (Arc::new(inventory), self.throttling.clone());
+        let outlet = Outlet { inventory, controller, throttling, receiver: OnceLock::new() };
+        Feed { source: self, outlet: Arc::new(outlet) }
     }
 
     pub(crate) fn dyntype(&self) -> &K::DynamicType {
         &self.dyntype
+    }
+}
+
+impl<K: Object> Feed<K> {
+    pub fn listing(&self) -> Arc<dyn Listing> {
+        self.outlet.inventory.clone()
+    }
+
+    /// Calls `synced` once every resource has been listed, and from then on gives each event to `receive`. What
+    /// was there by then is in the [`listing`](Self::listing).
+    pub async fn run(
+        self,
+        receive: impl Fn(Event) + Send + Sync + 'static,
+        synced: impl FnOnce(),
+    ) -> Infallible {
+        let Self { source, outlet } = self;
+        let primary_listed = CancellationToken::new();
+        let mut primary = Primary::new(
+            source.writer,
+            source.dyntype,
+            source.observers,
+            outlet.clone(),
+            primary_listed.clone(),
+        );
+        let watching = outlet.watch(source.api, source.config).run(|seen| primary.handle(seen));
+
+        let rest = async {
+            // The primary list comes first, because a mapper often searches the Store.
+            primary_listed.cancelled().await;
+            // Each watch drops its sender when it has listed.
+            let (listing, mut all_listed) = tokio::sync::mpsc::channel(1);
+            let related =
+                join_all(source.related.into_iter().map(|start| start(outlet.clone(), listing.clone())));
+            drop(listing);
+            let triggering = async {
+                all_listed.recv().await;
+                outlet.receiver.get_or_init(|| Box::new(receive));
+                synced();
+                let mut triggers = stream::select_all(source.triggers);
+                while triggers.next().await.is_some() {
+                    for key in outlet.inventory.keys() {
+                        outlet.send(|inventory| inventory.related_event(&key));
+                    }
+                }
+            };
+            join(related, triggering).await;
+        };
+        join(watching, rest).await.0
     }
 }

@@ -1,39 +1,42 @@
-use paceline::{Cause, Event, EventError, Handle};
+use std::sync::{Arc, OnceLock};
+
+use kube::Api;
+use kube::Resource;
+use kube::runtime::watcher;
+use paceline::throttling::Throttling;
+use paceline::{Event, EventError, Handle};
+use serde::de::DeserializeOwned;
 use tracing::warn;
 
+use super::inventory::Inventory;
+use crate::watch::Watch;
+
+pub(super) type Receiver = Box<dyn Fn(Event) + Send + Sync>;
+
 /// Where a source's events go, and what all its watches share.
-pub(super) struct Outlet {
-    deliver: Box<dyn Fn(Event) + Send + Sync>,
-    pub field_manager: String,
-    single_key: Option<String>,
+pub(super) struct Outlet<K> {
+    pub inventory: Arc<Inventory<K>>,
+    pub controller: Handle,
+    pub throttling: Throttling,
+    /// Set once every resource has been listed. Until then events are dropped: their versions would replace
+    /// the saved ones, before the listing could be compared with those.
+    pub receiver: OnceLock<Receiver>,
 }
 
-impl Outlet {
-    pub fn new(
-        deliver: impl Fn(Event) + Send + Sync + 'static,
-        field_manager: String,
-        single_key: Option<String>,
-    ) -> Self {
-        Self { deliver: Box::new(deliver), field_manager, single_key }
+impl<K> Outlet<K> {
+    pub fn watch<Other: Resource + DeserializeOwned>(
+        &self,
+        api: Api<Other>,
+        config: watcher::Config,
+    ) -> Watch<Other> {
+        Watch::new(api, config, &self.throttling, Some(&self.controller))
     }
 
-    pub fn send(&self, event: Event) {
-        self.send_as(event, false);
-    }
-
-    pub fn send_as(&self, event: Event, self_caused: bool) {
-        let event = match (&self.single_key, event.cause()) {
-            (None, _) => event,
-            (Some(_), Cause::Listed) => return,
-            (Some(key), Cause::Created | Cause::Deleted) => Event::new(key, Cause::Changed),
-            (Some(key), cause) => Event::new(key, cause),
-        };
-        (self.deliver)(event.self_caused(self_caused));
-    }
-
-    pub fn list_single_key(&self) {
-        if let Some(key) = &self.single_key {
-            (self.deliver)(Event::new(key, Cause::Listed));
+    pub fn send(&self, event: impl FnOnce(&Inventory<K>) -> Option<Event>) {
+        if let Some(receive) = self.receiver.get()
+            && let Some(event) = event(&self.inventory)
+        {
+            receive(event);
         }
     }
 }

@@ -1,11 +1,19 @@
 //! From a resource as kubectl spells it to the API that serves it. kube's discovery drops short names.
 
+use std::time::Duration;
+
 use anyhow::{anyhow, bail};
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use kube::Client;
 use kube::api::{ApiResource, GroupVersionKind};
-use paceline_kube::internals::explain;
+use paceline_kube::internals::with_retries;
+
+/// For a request at the start, while the server is busy or does not answer.
+pub const ATTEMPTS: u32 = 6;
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// Fewer, since an add-on's API that is down answers 503 for as long as it is.
+const GROUP_ATTEMPTS: u32 = 2;
 
 pub struct Found {
     pub resource: ApiResource,
@@ -17,9 +25,9 @@ pub struct Found {
 pub async fn find(client: &Client, spelling: &str) -> anyhow::Result<Found> {
     let lower_case = spelling.to_lowercase();
     let (name, qualifier) = lower_case.split_once('.').unwrap_or((&lower_case, ""));
-    let groups = client.list_api_groups().await;
     let groups =
-        groups.map_err(|error| anyhow!("cannot look up the resource {spelling:?}: {}", explain(&error)))?;
+        with_retries("list", "the API groups", ATTEMPTS, REQUEST_TIMEOUT, || client.list_api_groups()).await;
+    let groups = groups.map_err(|reason| anyhow!("cannot look up the resource {spelling:?}: {reason}"))?;
 
     let mut versions = vec![("", "v1")];
     for group in &groups.groups {
@@ -39,7 +47,7 @@ pub async fn find(client: &Client, spelling: &str) -> anyhow::Result<Found> {
         match list {
             Ok(list) => served.extend(list.resources.iter().map(|resource| (group, version, resource))),
             // An add-on's API that is down does not matter unless the resource is missing.
-            Err(error) => unanswered += &format!("; {group}/{version} did not answer: {}", explain(error)),
+            Err(reason) => unanswered += &format!("; {group}/{version} did not answer: {reason}"),
         }
     }
     served.retain(|(.., resource)| !resource.name.contains('/'));
@@ -77,9 +85,13 @@ fn has_name(resource: &APIResource, name: &str) -> bool {
         .any(|own| !own.is_empty() && own.eq_ignore_ascii_case(name))
 }
 
-async fn resources_of(client: &Client, group: &str, version: &str) -> kube::Result<APIResourceList> {
-    match group {
-        "" => client.list_core_api_resources(version).await,
-        _ => client.list_api_group_resources(&format!("{group}/{version}")).await,
-    }
+async fn resources_of(client: &Client, group: &str, version: &str) -> Result<APIResourceList, String> {
+    let api = if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") };
+    let request = || async {
+        match group {
+            "" => client.list_core_api_resources(&api).await,
+            _ => client.list_api_group_resources(&api).await,
+        }
+    };
+    with_retries("list", &format!("the resources of {api}"), GROUP_ATTEMPTS, REQUEST_TIMEOUT, request).await
 }

@@ -3,8 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::{ApiResource, DynamicObject, TypeMeta};
 use kube::runtime::reflector::Store;
 use paceline_kube::internals::{key_of, object_ref};
@@ -51,11 +49,6 @@ impl LastKnown {
         let mut known = Known { object: object.clone(), deletion: None };
         let objects = &mut *self.objects.lock();
         if self.store.get(&object_ref(&key, self.resource.clone())).is_none() {
-            // A retry's cause is `timer`, so this is how a command tells that it is cleaning up.
-            Arc::make_mut(&mut known.object)
-                .metadata
-                .deletion_timestamp
-                .get_or_insert(Time(Timestamp::now()));
             objects.deletions += 1;
             objects.gone.insert(objects.deletions, key.clone());
             known.deletion = Some(objects.deletions);

@@ -163,3 +163,29 @@ fn a_balancing_policy_that_keeps_faulting_is_rolled_back_with_no_run_to_notice_i
     terminal.wait_for_status("/automatic_rollbacks", 1);
     assert_eq!(pool.status().policy.name, "round-robin");
 }
+
+#[test]
+fn it_is_not_ready_without_the_controller_that_it_expects_nor_with_a_blind_source() {
+    let process = ThisProcess::take();
+    let _pool = Pool::builder("web").members([Member::new("member:80")]).build().unwrap();
+    let admin = Admin::new().on_loopback().expects_controller();
+    let terminal = process.mount(Router::new().fallback_service(admin.service()));
+    assert_eq!(terminal.get("/readyz"), (503, "there is no controller\n".into()));
+
+    let handle = process.start(builder("certificates", ""));
+    wait_until("it to be ready", || terminal.get("/readyz").0 == 200);
+    let source = handle.source("widgets");
+    source.failing(std::time::Duration::from_secs(600), "forbidden");
+    let (code, text) = terminal.get("/readyz");
+    assert_eq!(code, 503);
+    assert_says(&text, "certificates has not heard from widgets for 10m");
+    assert_says(&terminal.text("status"), "BLIND widgets, for 10m");
+    assert!(
+        terminal.metric(r#"paceline_source_blind_seconds{controller="certificates",source="widgets"}"#)
+            >= 600.0
+    );
+    assert_eq!(terminal.metric(r#"paceline_ready{controller="certificates"}"#), 0.0);
+
+    source.working();
+    assert_eq!(terminal.get("/readyz").0, 200);
+}

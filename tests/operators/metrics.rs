@@ -34,8 +34,9 @@ fn fullest_page() -> String {
         Pool::builder(AWKWARD).policy(guest.clone()).members([Member::new("member:80")]).build().unwrap()
     });
     let handles = [(); 2].map(|()| process.start(builder(AWKWARD, &policies)));
+    let sources = [(); 2].map(|()| handles[0].source(AWKWARD));
     let page = paceline::admin::metrics();
-    drop((pools, handles));
+    drop((pools, handles, sources));
     page
 }
 

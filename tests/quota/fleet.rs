@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::process::{ChildStdin, Command};
 use std::time::Duration;
 
-use paceline_test_support::{Process, wait_for, wait_until};
+use paceline_test_support::{Process, in_repository, wait_for, wait_until};
 use tempfile::TempDir;
 
 use crate::support::{SECOND, assert_says, bucket, busiest, table};
@@ -99,7 +99,7 @@ fn processes_take_turns_at_a_bucket_that_holds_almost_nothing() {
 fn nothing_goes_out_while_valkey_is_down_and_the_bound_holds_when_it_comes_back_empty() {
     let (mut valkey, upstream) = (Valkey::start(), Upstream::start());
     // Longer than the outage, so that a fresh budget would show.
-    let policy_file = table("api", "window", "count = 60, per = '6s'") + &valkey.store();
+    let policy_file = table("api", "window", "count = 60, per = '8s'") + &valkey.store();
     let mut fleet = ["a", "b", "c"].map(|name| member(&policy_file, &upstream.url(name), 20, |_| {}));
     let calls = || upstream.calls_since(Duration::ZERO);
     wait_until("the budget to be used", || calls().len() == 60);
@@ -110,10 +110,10 @@ fn nothing_goes_out_while_valkey_is_down_and_the_bound_holds_when_it_comes_back_
     }
     assert_eq!(calls().len(), 60);
 
-    let back = upstream.now();
     valkey.start_again();
     wait_until("the next budget to be used", || calls().len() == 120);
-    assert!(calls()[60].at >= back + SECOND * 6, "{:?}", calls()[60]);
+    // A second less than the window, since the first call took some time to arrive.
+    assert!(calls()[60].at >= calls()[0].at + SECOND * 7, "{:?}", calls()[60]);
 }
 
 #[test]
@@ -182,4 +182,54 @@ fn a_take_that_names_no_quota_is_refused_at_the_start() {
     let mut member = member(&bucket("dns", "1s", 1), &upstream.url("a"), 1, |_| {});
     assert_eq!(member.process.wait().code(), Some(2));
     assert_says(member.process.log(), "[quota.api]");
+}
+
+#[test]
+fn a_password_comes_from_the_environment_or_a_file_and_the_manuals_acl_is_enough() {
+    let (valkey, upstream) = (Valkey::start(), Upstream::start());
+    let manual = std::fs::read_to_string(in_repository("docs/quotas.md")).unwrap();
+    let acl = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    valkey.command::<()>(&acl.replace("PASSWORD", "s3cret"));
+    let file = valkey.folder.path().join("password");
+    std::fs::write(&file, "\u{feff}s3cret\r\n").unwrap();
+
+    let policy_file =
+        bucket("api", "1ms", 5) + &format!("store = 'redis://paceline@127.0.0.1:{}/3'", valkey.port);
+    for variables in [
+        &[("PACELINE_STORE_PASSWORD", "s3cret")][..],
+        &[
+            ("PACELINE_STORE_API_PASSWORD_FILE", file.to_str().unwrap()),
+            ("PACELINE_STORE_PASSWORD", "another's"),
+        ],
+    ] {
+        let mut member = member(&policy_file, &upstream.url("a"), 3, |command| {
+            command.envs(variables.iter().copied());
+        });
+        member.input = None;
+        assert!(member.process.wait().success());
+        assert!(!member.process.log().contains("WARN"), "{}", member.process.log());
+    }
+    assert_eq!(upstream.calls_since(Duration::ZERO).len(), 6);
+
+    let lost = member(&policy_file, &upstream.url("a"), 1, |command| {
+        command.env("PACELINE_STORE_PASSWORD_FILE", "no-such-file");
+    });
+    lost.process.wait_for_log("cannot read no-such-file, which PACELINE_STORE_PASSWORD_FILE names");
+}
+
+#[test]
+fn calls_made_just_before_a_sigkill_count_after_it_under_the_same_policy_or_another() {
+    let (upstream, folder) = (Upstream::start(), TempDir::new().unwrap());
+    let window = table("api", "window", "count = 5, per = '1h'");
+    for (policy_file, keys, total) in [(&window, 3, 3), (&window, 10, 5), (&bucket("api", "1h", 6), 10, 6)] {
+        let mut member = member(policy_file, &upstream.url("a"), keys, |command| {
+            command.arg("--state").arg(folder.path().join("state"));
+        });
+        wait_until("the calls", || upstream.calls_since(Duration::ZERO).len() >= total);
+        if keys > total {
+            member.process.wait_for_log("in line for its quotas");
+        }
+        member.process.kill();
+        assert_eq!(upstream.calls_since(Duration::ZERO).len(), total);
+    }
 }

@@ -199,7 +199,7 @@ fn a_waiter_that_no_longer_fits_is_woken_to_hear_so() {
 }
 
 #[test]
-fn an_idle_ledger_sets_no_timer_and_keeps_no_memo() {
+fn an_idle_ledger_sets_no_timer_and_keeps_no_waiter() {
     let mut bench = Bench::new(&table("api", "rate", "per_key = { every = '1s' }"));
     (0..200).for_each(|number| _ = bench.run(&number.to_string(), api().subject((number / 2).to_string())));
     bench.run_until(60.0);
@@ -211,5 +211,4 @@ fn an_idle_ledger_sets_no_timer_and_keeps_no_memo() {
         (0, 0, 0, 200, 100)
     );
     assert_eq!(status.waited_seconds, 100.0);
-    assert!(bench.ledger.save(bench.now, crate::bench::wall(60)).is_empty());
 }

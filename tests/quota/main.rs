@@ -1,6 +1,7 @@
 //! Quotas: in virtual time, live in one process, and across processes through a real Valkey.
 
 mod bench;
+mod changes;
 mod controllers;
 mod definitions;
 mod examples;
@@ -9,6 +10,7 @@ mod grants;
 mod layer;
 mod leases;
 mod line;
+mod losses;
 mod repeats;
 mod standalone;
 mod store;

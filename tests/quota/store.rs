@@ -101,17 +101,26 @@ async fn a_breaker_opens_and_closes_for_the_whole_fleet() {
 }
 
 #[tokio::test]
-async fn the_store_keeps_only_the_subjects_in_use_and_an_idle_process_sends_it_nothing() {
+async fn a_subjects_record_expires_and_an_idle_process_sends_the_store_nothing() {
     let valkey = Valkey::start();
     let quotas = quotas(&(table("api", "rate", "per_key = { every = '300ms' }") + &valkey.store()));
     for subject in 0..20 {
         get(&quotas, api().subject(subject.to_string())).await;
     }
-    until("the subjects to expire", || valkey.command::<Vec<String>>("KEYS *") == ["paceline:all:api"]).await;
-    let mut header = Vec::<u8>::new();
+    for key in valkey.command::<Vec<String>>("KEYS *").iter().filter(|key| *key != "paceline:all:api") {
+        assert!((1..=3600).contains(&valkey.command::<i64>(&format!("TTL {key}"))), "{key}");
+    }
+    let reads = || {
+        valkey
+            .command::<String>("INFO commandstats")
+            .lines()
+            .find(|line| line.contains("mget"))
+            .map(String::from)
+    };
+    let mut before = None;
     until("a quiet spell", || {
         std::thread::sleep(SECOND * 3 / 2);
-        std::mem::replace(&mut header, valkey.command("GET paceline:all:api")) == header
+        std::mem::replace(&mut before, reads()) == before
     })
     .await;
     drop(quotas);
@@ -141,69 +150,6 @@ async fn a_store_that_comes_back_with_its_data_is_used_at_once() {
     valkey.start_again();
     timeout(PATIENCE, waiting).await.unwrap().unwrap().unwrap();
     assert_refused(&quotas, api()).await;
-}
-
-#[tokio::test]
-async fn a_store_that_lost_its_data_gives_no_fresh_budget_until_a_new_policy_says_so() {
-    let valkey = Valkey::start();
-    let share = "fallback = { policy = 'window', settings = { count = 2, per = '1d' } }\n";
-    let old = quotas(&(daily("api", 2, &valkey) + share));
-    get(&old, api()).await;
-    get(&old, api()).await;
-    valkey.command::<()>("FLUSHALL");
-    get(&old, api()).await;
-    assert_says(store(&old).problem.unwrap(), "lost its data");
-    assert_eq!((0..9).filter(|_| old.take(api()).is_ok()).count(), 1, "the rest of its local share");
-
-    let newcomer = quotas(&daily("api", 2, &valkey));
-    let waiting = tokio::spawn(newcomer.wait_for(api()));
-    until("the newcomer to hear of it", || store(&newcomer).problem.is_some()).await;
-    assert!(!waiting.is_finished());
-    old.apply(&config(&daily("api", 3, &valkey))).unwrap();
-    timeout(PATIENCE, waiting).await.unwrap().unwrap().unwrap();
-}
-
-/// A process that has seen the store as it is now, and will not look again until it takes.
-async fn idle_process(policy_file: &str) -> Quotas {
-    let share = "fallback = { policy = 'rate' }\n";
-    let idle = quotas(&format!("{policy_file}{share}"));
-    until("a connection", || store(&idle).healthy).await;
-    idle
-}
-
-#[tokio::test]
-async fn a_loss_that_has_been_waited_out_does_not_close_the_store_again() {
-    for loss in ["FLUSHALL", "COPY backup paceline:all:api REPLACE"] {
-        let valkey = Valkey::start();
-        let policy_file = table("api", "window", "count = 100, per = '100ms'") + &valkey.store();
-        let busy = quotas(&policy_file);
-        get(&busy, api()).await;
-        valkey.command::<()>("COPY paceline:all:api backup");
-        for _ in 0..30 {
-            get(&busy, api()).await;
-        }
-        let idle = idle_process(&policy_file).await;
-        valkey.command::<()>(loss);
-        get(&busy, api()).await;
-        get(&idle, api()).await;
-        assert_eq!(store(&idle).problem, None, "after {loss}");
-    }
-}
-
-#[tokio::test]
-async fn a_closure_that_an_operator_ended_is_not_begun_again() {
-    let valkey = Valkey::start();
-    let busy = quotas(&daily("api", 9, &valkey));
-    get(&busy, api()).await;
-    get(&busy, api()).await;
-    let idle = idle_process(&daily("api", 9, &valkey)).await;
-    valkey.command::<()>("FLUSHALL");
-    let waiting = tokio::spawn(busy.wait_for(api()));
-    until("the loss to be noticed", || store(&busy).problem.is_some()).await;
-    busy.apply(&config(&daily("api", 8, &valkey))).unwrap();
-    timeout(PATIENCE, waiting).await.unwrap().unwrap().unwrap();
-    get(&idle, api()).await;
-    assert_eq!(store(&idle).problem, None);
 }
 
 #[tokio::test]

@@ -166,6 +166,9 @@ impl<'a> Draft<'a> {
             self.document.error_at(name.span(), why.problem).temporary(why.temporary).of_policy(why.kind)
         })?;
         self.fetched.insert(name.get_ref().clone(), policy.clone());
+        Policy::check_together(self.fetched.values()).map_err(|problem| {
+            self.document.error_at(name.span(), problem).of_policy(Some(PolicyErrorKind::TooLarge))
+        })?;
         Ok(policy)
     }
 

@@ -23,7 +23,10 @@ const HEADER: &[u8] = b"paceline journal 1\n";
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     RunStarted(SmolStr),
+    /// The run came to an outcome, so its key did not kill the process.
     RunEnded(SmolStr),
+    /// The run was deferred or cancelled, which clears its key of nothing.
+    RunDropped(SmolStr),
     Granted(Granted),
     /// From a source that will not list its keys again.
     Sent(#[serde(with = "EventFields")] Event),

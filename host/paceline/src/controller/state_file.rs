@@ -14,6 +14,7 @@ use super::journal::{Journal, Record};
 use super::off_thread;
 use super::shared::{Shared, Sleeper};
 use crate::engine::{Saving, State, StateError};
+use crate::queue::LaterRuns;
 
 /// Saving takes no more than this part of the time, however many keys there are.
 const SHARE_OF_TIME: u32 = 20;
@@ -57,12 +58,16 @@ impl StateFile {
     /// The saved state, brought up to date with the records of its journal. None is a cold start.
     pub fn load(&self, journaled: &[Record]) -> Result<Option<State>, StateError> {
         let Some(mut state) = self.read()? else { return Ok(None) };
-        let mut runs: HashMap<_, (bool, bool)> = HashMap::new();
+        let mut runs: HashMap<_, LaterRuns> = HashMap::new();
         let mut grants = Vec::new();
         for record in journaled {
             match record {
-                Record::RunStarted(key) => runs.entry(key.clone()).or_default().1 = true,
-                Record::RunEnded(key) => drop(runs.insert(key.clone(), (true, false))),
+                Record::RunStarted(key) => runs.entry(key.clone()).or_default().is_running = true,
+                Record::RunEnded(key) | Record::RunDropped(key) => {
+                    let runs = runs.entry(key.clone()).or_default();
+                    (runs.is_running, runs.has_ended) = (false, true);
+                    runs.had_outcome |= matches!(record, Record::RunEnded(_));
+                }
                 Record::Granted(granted) => grants.push(granted.clone()),
                 Record::Sent(_) => {}
             }

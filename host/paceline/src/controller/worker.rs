@@ -194,7 +194,8 @@ impl Worker {
         let was_refused = || self.shared.services.account.refused(&started.key);
         let ending = end.into_ending(was_refused, &mut self.texts);
         self.settle_quotas(ending.as_ref());
-        self.journal(Record::RunEnded);
+        let has_outcome = ending.as_ref().is_some_and(|ending| ending.outcome != Outcome::Deferred);
+        self.journal(if has_outcome { Record::RunEnded } else { Record::RunDropped });
         let must_yield = self.slice.is_spent_by(started);
         let held_up_since =
             (must_yield || self.shared.is_contended()).then(|| self.shared.services.clock.now());
@@ -231,7 +232,7 @@ impl Drop for Worker {
         if self.started.is_some() {
             self.desk.cancel(self.serial);
             self.settle_quotas(None);
-            self.journal(Record::RunEnded);
+            self.journal(Record::RunDropped);
         }
         self.shared.update(|core, now| {
             core.crew.leave(self.desk.number, now);

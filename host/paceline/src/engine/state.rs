@@ -13,7 +13,7 @@ use super::holds::Rule;
 use crate::config::SavedConfig;
 use crate::model::Instant;
 use crate::policy::{SavedMemos, Slot};
-use crate::queue::{Format1Key, SavedKey};
+use crate::queue::{Format1Key, LaterRuns, SavedKey};
 use crate::quota::SavedQuotas;
 
 const MAGIC: &[u8] = b"paceline state\n";
@@ -208,25 +208,16 @@ impl State {
         self.contents.keys.iter().map(SavedKey::key)
     }
 
-    /// Takes in what became of runs after the save: for each key, whether one had ended, and whether one was
-    /// going on when the process died.
-    pub(crate) fn note_runs(&mut self, mut runs: HashMap<SmolStr, (bool, bool)>) {
+    /// Takes in what became of each key's runs after the save.
+    pub(crate) fn note_runs(&mut self, mut runs: HashMap<SmolStr, LaterRuns>) {
         let keys = &mut self.contents.keys;
-        let note = |saved: &mut SavedKey, (has_ended, is_running)| {
-            if has_ended {
-                saved.note_run_ended();
-            }
-            if is_running {
-                saved.note_run_started(self.saved_at);
-            }
-        };
         for saved in keys.iter_mut() {
-            if let Some(run) = runs.remove(saved.key()) {
-                note(saved, run);
+            if let Some(runs) = runs.remove(saved.key()) {
+                saved.note_runs(runs, self.saved_at);
             }
         }
-        for (key, run) in runs.into_iter().filter(|(_, (_, is_running))| *is_running) {
-            note(keys.push_mut(SavedKey::new(key)), run);
+        for (key, runs) in runs.into_iter().filter(|(_, runs)| runs.is_running) {
+            keys.push_mut(SavedKey::new(key)).note_runs(runs, self.saved_at);
         }
     }
 

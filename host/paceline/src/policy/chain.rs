@@ -109,7 +109,16 @@ impl Chain {
     /// Tells the links that want to know how a run or a call went.
     #[inline]
     pub fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) {
-        for link in self.links.iter_mut().filter(|link| link.wants_feedback()) {
+        for index in 0..self.links.len() {
+            self.tell_link(index, about, run);
+        }
+    }
+
+    /// The same for the link at `index` alone.
+    #[inline]
+    pub(crate) fn tell_link(&mut self, index: usize, about: About<'_>, run: &FinishedRun) {
+        let link = &mut self.links[index];
+        if link.wants_feedback() {
             // There is no answer to fall back from.
             let _ = link.on_finish(about, run);
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use arcstr::ArcStr;
 
 use super::Queue;
-use super::entry::{Counts, Entry, Pending, Place};
+use super::entry::{Counts, Entry, Place};
 use super::judge::Judge;
 use super::start::{Flight, Started, Why};
 use crate::model::{FinishedRun, Instant, Outcome, Timer, Urgency, nanos};
@@ -41,9 +41,6 @@ impl Queue {
     ) -> Option<Instant> {
         let id = started.id;
         let flight = self.land(id);
-        if self.keys[id].extras.as_ref().is_some_and(|extras| extras.interruptions > 0) {
-            self.keys[id].edit_extras(|extras| extras.interruptions = 0);
-        }
         let timer = if ending.outcome == Outcome::Deferred {
             let has_fresh_event = self.keys[id].plan.is_some_and(|plan| plan.urgency == Urgency::Fresh);
             undo_start(&mut self.keys[id], &flight);
@@ -143,13 +140,16 @@ impl Queue {
 
 fn undo_start(entry: &mut Entry, flight: &Flight) {
     entry.counts = flight.counts_before;
-    entry.plan = entry.plan.map(|newer| Pending::merge(flight.served, newer)).or(flight.served);
+    entry.plan = flight.undone_plan(entry.plan);
 }
 
 fn count_run(entry: &mut Entry, now: Instant, flight: &Flight, ending: &Ending) {
     (entry.last_run, entry.outcome, entry.released) = (Some(now), ending.outcome, false);
     if ending.gone && !flight.named_since {
         entry.live = false;
+    }
+    if entry.extras.as_ref().is_some_and(|extras| extras.interruptions > 0) {
+        entry.edit_extras(|extras| extras.interruptions = 0);
     }
     let early = flight.why == Why::Early;
     if ending.outcome == Outcome::Succeeded {

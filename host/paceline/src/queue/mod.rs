@@ -39,7 +39,7 @@ pub use inspect::{KeyCounts, Waiting};
 pub use judge::Judge;
 use line::Line;
 use list::List;
-pub use saved::{Format1Key, SavedKey};
+pub use saved::{Format1Key, LaterRuns, SavedKey};
 use start::Flight;
 pub use start::{Started, Why};
 use timers::Timers;

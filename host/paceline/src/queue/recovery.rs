@@ -1,6 +1,6 @@
 //! What a restart means for a key beyond its saved timers: the process died in its run, or the program is new.
 
-use super::entry::{Entry, Pending};
+use super::entry::Pending;
 use super::start::Started;
 use super::{Ending, Id, Judge, Queue};
 use crate::model::{Cause, Instant, Outcome, Priority, Urgency};
@@ -38,20 +38,18 @@ impl Queue {
     pub fn retry_under_new_program(&mut self, now: Instant, id: Id) {
         let entry = &mut self.keys[id];
         if entry.is_failing() {
-            entry.plan = Some(Pending::merge(entry.plan, early_run(entry, now)));
+            let early = Pending::after_restart(now, entry.live, Priority::Low);
+            let cause = entry.plan.map_or(early.cause, |plan| plan.cause);
+            entry.plan = Some(Pending::merge(entry.plan, Pending { cause, ..early }));
             self.reschedule(now, id);
         }
     }
 }
 
-fn early_run(entry: &Entry, now: Instant) -> Pending {
-    let cause = if entry.live { Cause::Listed } else { Cause::Deleted };
-    Pending {
-        due: now,
-        urgency: Urgency::Early,
-        priority: Priority::Low,
-        cause: entry.plan.map_or(cause, |plan| plan.cause),
-        since: now,
-        urgent_since: Some(now),
+impl Pending {
+    /// The plan for a run that a restart owes a key, for no event that is known.
+    pub(super) fn after_restart(now: Instant, is_live: bool, priority: Priority) -> Self {
+        let cause = if is_live { Cause::Listed } else { Cause::Deleted };
+        Self { due: now, urgency: Urgency::Early, priority, cause, since: now, urgent_since: Some(now) }
     }
 }

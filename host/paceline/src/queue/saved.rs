@@ -8,7 +8,7 @@ use super::Queue;
 use super::entry::{Counts, Extras, Pending, Place};
 use super::judge::Judge;
 use super::start::{Flight, Started, Why};
-use crate::model::{Cause, Instant, Labels, Outcome, Priority, Urgency};
+use crate::model::{Instant, Labels, Outcome, Priority, Urgency};
 use crate::table::Id;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,16 @@ struct SavedFailure {
     error: Option<ArcStr>,
     /// A replay had not reached it yet.
     is_stale: bool,
+}
+
+/// What a journal tells of a key's runs since the state was saved.
+#[derive(Clone, Copy, Default)]
+pub struct LaterRuns {
+    pub has_ended: bool,
+    /// One ended as neither deferred nor cancelled.
+    pub had_outcome: bool,
+    /// One was going on when the process died.
+    pub is_running: bool,
 }
 
 /// A key as format 1 has it.
@@ -92,32 +102,21 @@ impl SavedKey {
         }
     }
 
-    /// Takes in that a run of it began after the save at `saved_at`, and never ended.
-    pub fn note_run_started(&mut self, saved_at: Instant) {
-        if self.flight.is_some() {
-            return;
-        }
-        let cause = if self.live { Cause::Listed } else { Cause::Deleted };
-        let unknown = Pending {
-            due: saved_at,
-            urgency: Urgency::Early,
-            priority: Priority::Normal,
-            cause,
-            since: saved_at,
-            urgent_since: Some(saved_at),
-        };
-        let served = self.plan.take().filter(|plan| plan.urgency > Urgency::Wait).unwrap_or(unknown);
-        self.flight = Some(Box::new(Flight::new(saved_at, Why::Event, Some(served), self.counts)));
-    }
-
-    /// Takes in that a run of it ended after the save. It is still owed, since its outcome was not saved.
-    pub fn note_run_ended(&mut self) {
-        if let Some(flight) = self.flight.take() {
+    /// Takes in what became of its runs after the save at `saved_at`. A run that ended is still owed, since its
+    /// outcome was not saved.
+    pub fn note_runs(&mut self, runs: LaterRuns, saved_at: Instant) {
+        if let Some(flight) = self.flight.take_if(|_| runs.has_ended) {
             self.counts = flight.counts_before;
-            self.plan = self.plan.map(|newer| Pending::merge(flight.served, newer)).or(flight.served);
+            self.plan = flight.undone_plan(self.plan);
         }
-        if let Some(extras) = &mut self.extras {
+        if let Some(extras) = self.extras.as_mut().filter(|_| runs.had_outcome) {
             extras.interruptions = 0;
+        }
+        if runs.is_running && self.flight.is_none() {
+            let served = self.plan.take().filter(|plan| plan.urgency > Urgency::Wait);
+            let served =
+                served.unwrap_or_else(|| Pending::after_restart(saved_at, self.live, Priority::Normal));
+            self.flight = Some(Box::new(Flight::new(saved_at, Why::Event, Some(served), self.counts)));
         }
     }
 

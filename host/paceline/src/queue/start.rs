@@ -89,6 +89,11 @@ impl Flight {
             resumed: false,
         }
     }
+
+    /// The key's plan as it would be had this run not started, given the `newer` one of events since.
+    pub fn undone_plan(&self, newer: Option<Pending>) -> Option<Pending> {
+        newer.map(|newer| Pending::merge(self.served, newer)).or(self.served)
+    }
 }
 
 impl Queue {

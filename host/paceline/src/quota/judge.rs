@@ -215,12 +215,19 @@ impl Judge {
         if !self.chain.wants_feedback() {
             return;
         }
+        let (call, group) = (self.finished_call(now, want.cost, took, report), want.group());
+        let about = About { error: report.error.as_ref(), ..About::new(&want.subject, &group) };
+        self.chain_mut().on_finish(about, &call);
+    }
+
+    /// A call that ends now, as a policy is told of it.
+    pub fn finished_call(&self, now: Instant, cost: u32, took: Duration, report: &Report) -> FinishedRun {
         let unsuccessful = u32::from(report.outcome != crate::Outcome::Succeeded);
-        let call = FinishedRun {
+        FinishedRun {
             ended: self.time(now),
             took,
             outcome: report.outcome,
-            cost: want.cost,
+            cost,
             failures: unsuccessful,
             attempts: unsuccessful,
             last_delay: Duration::ZERO,
@@ -228,10 +235,7 @@ impl Judge {
             backoff_left: None,
             live: true,
             replay: false,
-        };
-        let group = want.group();
-        let about = About { error: report.error.as_ref(), ..About::new(&want.subject, &group) };
-        self.chain_mut().on_finish(about, &call);
+        }
     }
 
     pub fn next_sweep(&self) -> Option<Instant> {

@@ -6,13 +6,15 @@
 //! admits less stays.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
 use smol_str::SmolStr;
 
 use super::history::UsageByPlace;
 use super::judge::Judge;
+use super::ledger::Report;
 use super::usage::Usage;
-use crate::model::{About, Admission, Instant, Printable, Scope};
+use crate::model::{About, Admission, Instant, Outcome, Printable, Scope};
 use crate::policy::{Memo, ScopedMemos};
 
 /// What one replay may burn. It holds the quotas' lock, and this takes about a second.
@@ -97,16 +99,34 @@ impl<'a> Replay<'a> {
             return Ok(None);
         };
         let until = replayed.until();
-        let memo = match inherited.filter(|memo| memo.until() > now && *memo != replayed) {
-            // It may know more than the history does, but its expiry is that of the old settings.
-            Some(inherited)
-                if self.strictness(place, &inherited)? >= self.strictness(place, &replayed)? =>
-            {
-                inherited.lasting_until(until)
-            }
-            _ => replayed,
+        let Some(inherited) = inherited.filter(|memo| memo.until() > now && *memo != replayed) else {
+            return Ok(Some((replayed, until)));
         };
-        Ok(Some((memo, until)))
+        // It may know more than the history does, but its expiry is that of the old settings.
+        let inherited = inherited.lasting_until(until);
+        let strictness = self.strictness(place, &inherited, self.now)?;
+        if strictness < self.strictness(place, &replayed, self.now)? {
+            return Ok(Some((replayed, until)));
+        }
+        // The inherited memo may hold only a Retry-After, and the replayed one the charges that outlast it.
+        if let (Reverse(0), pause_ends) = strictness
+            && let then = self.now + (pause_ends - now)
+            && self.strictness(place, &inherited, then)? < self.strictness(place, &replayed, then)?
+            && let Some(both) = self.throttled(place, replayed, pause_ends - now)
+            && self.strictness(place, &both, self.now)? >= strictness
+        {
+            return Ok(Some((both, until)));
+        }
+        Ok(Some((inherited, until)))
+    }
+
+    /// What `memo` becomes when the policy hears of a throttled call with this hint.
+    fn throttled(&mut self, place: Place<'_>, memo: Memo, hint: Duration) -> Option<Memo> {
+        let report = Report { outcome: Outcome::Throttled, hint: Some(hint), error: None };
+        let call = self.judge.finished_call(self.now, 0, Duration::ZERO, &report);
+        self.lend(place, Some(memo));
+        self.judge.chain_mut().tell_link(self.link, place.about, &call);
+        self.memo(place)
     }
 
     /// The memo after the most units that the policy admits, counting back from the latest. It cannot be made to
@@ -148,11 +168,16 @@ impl<'a> Replay<'a> {
         Ok(true)
     }
 
-    /// Greater if `memo` admits fewer units now, or as many and then makes a longer pause.
-    fn strictness(&mut self, place: Place<'_>, memo: &Memo) -> Result<(Reverse<u64>, Instant), Abandoned> {
+    /// Greater if `memo` admits fewer units at `at`, or as many and then makes a longer pause.
+    fn strictness(
+        &mut self,
+        place: Place<'_>,
+        memo: &Memo,
+        at: Instant,
+    ) -> Result<(Reverse<u64>, Instant), Abandoned> {
         let (mut memo, mut admitted, mut cost) = (Some(memo.clone()), 0, 1_u32);
         for _ in 0..MAX_PROBES {
-            match self.charge(place, &mut memo, self.now, cost)? {
+            match self.charge(place, &mut memo, at, cost)? {
                 Admission::Go => (admitted, cost) = (admitted + u64::from(cost), cost.saturating_mul(2)),
                 _ if cost > 1 => cost /= 2,
                 Admission::Wait(pause) => return Ok((Reverse(admitted), pause.until)),
@@ -171,13 +196,25 @@ impl<'a> Replay<'a> {
         cost: u32,
     ) -> Result<Admission, Abandoned> {
         let start = self.judge.start_alone(at, cost);
+        self.lend(place, memo.take());
+        let answer =
+            self.judge.chain_mut().charge_link(self.link, place.about, &start).map_err(|_| Abandoned)?;
+        *memo = self.memo(place);
+        if self.judge.chain().links()[self.link].stats().fuel > self.fuel_limit {
+            Err(Abandoned)
+        } else {
+            Ok(answer)
+        }
+    }
+
+    /// Makes `memo` the only one that the policy sees.
+    fn lend(&mut self, place: Place<'_>, memo: Option<Memo>) {
         let mut memos = ScopedMemos::default();
-        memos[place.scope as usize] = memo.take();
-        let chain = self.judge.chain_mut();
-        chain.links_mut()[self.link].set_memos_of(place.about, &memos);
-        let answer = chain.charge_link(self.link, place.about, &start).map_err(|_| Abandoned)?;
-        let link = &chain.links()[self.link];
-        *memo = link.memos_of(place.about, Instant::MIN)[place.scope as usize].take();
-        if link.stats().fuel > self.fuel_limit { Err(Abandoned) } else { Ok(answer) }
+        memos[place.scope as usize] = memo;
+        self.judge.chain_mut().links_mut()[self.link].set_memos_of(place.about, &memos);
+    }
+
+    fn memo(&self, place: Place<'_>) -> Option<Memo> {
+        self.judge.chain().links()[self.link].memos_of(place.about, Instant::MIN)[place.scope as usize].take()
     }
 }

@@ -8,6 +8,7 @@ use smol_str::SmolStr;
 use super::decide::{Decision, decide};
 use super::messages::Timing;
 use super::record::{Place, Snapshot, Writes};
+use super::recovery::RECOVERY_PAUSE;
 use super::{Batch, Decided};
 use crate::config::Config;
 use crate::model::{Instant, Outcome};
@@ -23,6 +24,8 @@ const TICK: Duration = Duration::from_millis(1);
 struct Server {
     header: Option<Vec<u8>>,
     records: BTreeMap<Place, Vec<u8>>,
+    /// How far its clock has been stepped, in seconds.
+    step: i64,
 }
 
 enum Step {
@@ -89,7 +92,9 @@ impl Process {
             Step::Read(batch, more) => {
                 let read = |place: Place| (place.clone(), server.records.get(&place).cloned());
                 let snapshot = Snapshot {
-                    time: Instant::from_nanos(1 << 60) + TICK * tick,
+                    time: Instant::from_nanos(
+                        (1_u64 << 60).saturating_add_signed(server.step * 1_000_000_000),
+                    ) + TICK * tick,
                     header: server.header.clone(),
                     records: batch.places().into_iter().chain(more).map(read).collect(),
                     evicted_keys: None,
@@ -119,24 +124,29 @@ impl Process {
     }
 }
 
-/// Three processes whose clocks are years apart. The last is killed after `kill_at` ticks.
+/// Three processes whose clocks are years apart. The last is killed after `kill_at` ticks. Ticks count from the end
+/// of the pause with which a new store begins, and `disturb` may change the server at each.
 fn fleet(
     policy: &str,
     ticks: u32,
     kill_at: u32,
     wait_for_worker: impl Fn(usize, u32) -> u32,
+    disturb: impl Fn(u32, &mut Server),
 ) -> [Vec<u32>; 3] {
     let text = format!("[quota.api]\nstore = 'redis://127.0.0.1'\n{policy}");
     let config = Config::parse("fleet.toml", text.as_bytes(), &BTreeMap::new()).unwrap();
     let mut fleet = [56, 58, 61].map(|power| Process::new(&config, Instant::from_nanos(1 << power)));
     let mut server = Server::default();
-    for tick in 0..ticks {
-        for (index, process) in fleet.iter_mut().enumerate().take(if tick < kill_at { 3 } else { 2 }) {
+    let pause = RECOVERY_PAUSE.div_duration_f64(TICK) as u32;
+    for tick in 0..pause + ticks {
+        tick.checked_sub(pause).into_iter().for_each(|tick| disturb(tick, &mut server));
+        for (index, process) in fleet.iter_mut().enumerate().take(if tick < pause + kill_at { 3 } else { 2 })
+        {
             process.work(tick, wait_for_worker(index, tick));
             process.talk(tick, &mut server);
         }
     }
-    fleet.map(|process| process.calls)
+    fleet.map(|process| process.calls.iter().map(|tick| tick - pause).collect())
 }
 
 fn busiest_second(fleet: &[Vec<u32>]) -> usize {
@@ -154,7 +164,7 @@ const BUCKET: &str = "policy = 'rate'\nsettings = { overall = { every = '20ms', 
 #[test]
 fn three_processes_use_nine_tenths_of_their_allowance_evenly_and_so_do_two_after_a_kill() {
     for (policy, most) in [(WINDOW, 50), (BUCKET, 54)] {
-        let calls = fleet(policy, 14_000, 7000, |_, _| 1);
+        let calls = fleet(policy, 14_000, 7000, |_, _| 1, |_, _| {});
         assert!(busiest_second(&calls) <= most, "{policy}: {}", busiest_second(&calls));
         for (stretch, alive) in [(0..7000, 3), (7000..14_000, 2)] {
             let shares =
@@ -172,9 +182,37 @@ fn three_processes_use_nine_tenths_of_their_allowance_evenly_and_so_do_two_after
 fn leases_that_are_used_late_or_die_with_their_process_make_no_burst() {
     for (policy, most) in [(WINDOW, 50), (BUCKET, 54)] {
         // The workers of two processes come free all at once, at different times.
-        let calls =
-            fleet(policy, 9000, 4602, |index, tick| [1, 1700, 2300].map(|gap| gap - tick % gap)[index]);
+        let calls = fleet(
+            policy,
+            9000,
+            4602,
+            |index, tick| [1, 1700, 2300].map(|gap| gap - tick % gap)[index],
+            |_, _| {},
+        );
         assert!(busiest_second(&calls) <= most, "{policy}: {}", busiest_second(&calls));
         assert!(calls[..2].iter().all(|calls| calls.last() > Some(&6700)), "{policy}: {calls:?}");
     }
+}
+
+#[test]
+fn a_step_of_the_servers_clock_neither_refills_the_quota_nor_stalls_it() {
+    for step in [3600, -3600] {
+        let disturb = |tick, server: &mut Server| server.step = if tick < 2400 { 0 } else { step };
+        let calls = fleet(WINDOW, 6000, u32::MAX / 2, |_, _| 1, disturb);
+        assert!(busiest_second(&calls) <= 50, "{step}: {}", busiest_second(&calls));
+        assert!(calls.concat().len() >= 250, "{step}: {}", calls.concat().len());
+    }
+}
+
+#[test]
+fn a_fleet_puts_back_what_its_store_loses_even_if_one_process_died_first() {
+    let policy = "policy = 'window'\nsettings = { count = 50, per = '5s' }";
+    let lose_all = |tick, server: &mut Server| {
+        if tick == 1500 {
+            *server = Server::default();
+        }
+    };
+    let calls = fleet(policy, 7000, 1400, |_, _| 1, lose_all).concat();
+    let within = |ticks: std::ops::Range<u32>| calls.iter().filter(|at| ticks.contains(at)).count();
+    assert_eq!((within(0..1400), within(1400..5000), within(5000..7000)), (50, 0, 50));
 }

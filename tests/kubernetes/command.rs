@@ -249,7 +249,8 @@ fn a_proxy_is_used_as_kubectl_would_use_it() {
     let (url, with_user) = (format!("http://{address}"), format!("http://me:pass@{address}"));
     // Only the proxy knows the host `cluster.invalid`. Each case gives a line of the tunnel's head, if it has one.
     let tunnel = format!("CONNECT cluster.invalid:{port} ");
-    let cases: [(&str, Option<&str>, &[(&str, &str)], Option<&str>); 5] = [
+    type Variables<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(_, Option<&str>, Variables, Option<&str>); 5] = [
         (
             "cluster.invalid",
             None,

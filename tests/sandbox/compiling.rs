@@ -26,7 +26,10 @@ fn a_component_past_a_limit_is_refused_with_its_name_and_the_limit() {
     let doubling_instances =
         stacked("(component #)", "(component # (instance (instantiate @)) (instance (instantiate @)))", 80);
     let long_function = |bytes: usize| function(0, &"v128.const i64x2 0 0 drop ".repeat(bytes / 19));
-    let mut cases = vec![
+    let cases = [
+        (FUNCTIONS[3].1(3000), "units of cost in one function"),
+        (FUNCTIONS[4].1(5000), "units of cost in one function"),
+        (FUNCTIONS[0].1(20_000).repeat(100), "800 MiB of memory"),
         (long_function(2 * MIB), "1048576 bytes in one function"),
         (function(0, &"f64.const 0 drop ".repeat(100_000)).repeat(17), "16777216 bytes of code"),
         (function(0, &format!("{} {}", "loop ".repeat(33), "end ".repeat(33))), "32 levels of nested loops"),
@@ -53,10 +56,6 @@ fn a_component_past_a_limit_is_refused_with_its_name_and_the_limit() {
             "units of cost in one function",
         ),
     ];
-    cases.extend([
-        (FUNCTIONS[3].1(3000), "units of cost in one function"),
-        (FUNCTIONS[4].1(5000), "units of cost in one function"),
-    ]);
     for (sections, limit) in cases {
         let error = component(&sections).info().unwrap_err();
         assert_eq!(error.kind(), PolicyErrorKind::TooLarge, "{limit}: {error}");
@@ -176,7 +175,7 @@ fn the_costliest_functions_compile_in_a_gibibyte_however_many_come_at_once() {
 /// Gives the figures in docs/sandbox.md.
 #[test]
 #[cfg(target_os = "linux")]
-#[ignore = "it takes a quarter of an hour"]
+#[ignore = "it takes ten minutes"]
 fn the_worst_shapes_just_under_the_limits_compile_in_a_gibibyte() {
     if compile_if_asked() {
         return;
@@ -194,9 +193,8 @@ fn the_worst_shapes_just_under_the_limits_compile_in_a_gibibyte() {
     for (name, shape) in CROWDS {
         report(name, &|| largest(shape));
     }
-    report("every limit at once", &|| {
-        let start = [sparse_data().repeat(2), CROWDS[0].1(35_000)].concat();
-        let code = filled(&start, &largest(FUNCTIONS[2].1));
-        [&code[..], &section(0, &vec![0; Policy::MAX_BYTES - code.len() - 64])].concat()
+    report("data, functions and code together", &|| {
+        let start = [sparse_data().repeat(2), CROWDS[0].1(25_000), section(0, &vec![0; 48 * MIB])].concat();
+        filled(&start, &largest(FUNCTIONS[0].1))
     });
 }

@@ -34,25 +34,29 @@ pub fn stacked(first: &str, next: &str, count: usize) -> String {
 
 /// One component that calls another through `count` adapters, with an argument of the type `$last`.
 pub fn adapters(types: &str, count: usize) -> Vec<u8> {
+    let each = |text: &str| numbered(text, count);
     let options = r#"(memory (core memory $i "m")) (realloc (core func $i "r"))"#;
     let shared = format!(
         r#"{types} (type $f (func (param "a" $last) (param "b" (tuple {}))))
-           (core module $m (memory (export "m") 1) (func (export "f") (param i32))
+           (core module $m {} (memory (export "m") 1)
              (func (export "r") (param i32 i32 i32 i32) (result i32) unreachable))
            (core instance $i (instantiate $m))"#,
-        "u8 ".repeat(17)
+        "u8 ".repeat(17),
+        each(r#"(func (export "f#") (param i32))"#),
     );
-    let lower = format!("(core func $l# (canon lower (func $f) {options} string-encoding=latin1+utf16))");
+    let lift = format!(r#"(canon lift (core func $i "f#") {options} string-encoding=utf16)"#);
+    let lower = format!("(canon lower (func $f#) {options} string-encoding=latin1+utf16)");
     sections(&format!(
-        r#"(component $callee {shared}
-             (func (export "f") (type $f) (canon lift (core func $i "f") {options} string-encoding=utf16)))
-           (component $caller {shared} (import "f" (func $f (type $f))) {}
+        r#"(component $callee {shared} {})
+           (component $caller {shared} {}
              (core module $user {}) (core instance (instantiate $user (with "a" (instance {})))))
            (instance $callee (instantiate $callee))
-           (instance (instantiate $caller (with "f" (func $callee "f"))))"#,
-        numbered(&lower, count),
-        numbered(r#"(import "a" "f#" (func (param i32)))"#, count),
-        numbered(r#"(export "f#" (func $l#))"#, count),
+           (instance (instantiate $caller {}))"#,
+        each(&format!(r#"(func (export "f#") (type $f) {lift})"#)),
+        each(&format!(r#"(import "f#" (func $f# (type $f))) (core func $l# {lower})"#)),
+        each(r#"(import "a" "f#" (func (param i32)))"#),
+        each(r#"(export "f#" (func $l#))"#),
+        each(r#"(with "f#" (func $callee "f#"))"#),
     ))
 }
 

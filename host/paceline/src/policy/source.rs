@@ -156,11 +156,13 @@ impl Policy {
 /// Reads one byte past the limit at most.
 fn read(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
-    if !fs::metadata(path)?.is_file() {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(Policy::MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    let limit = Policy::MAX_BYTES as u64 + 1;
+    let mut bytes = Vec::with_capacity(metadata.len().min(limit) as usize);
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

@@ -330,7 +330,7 @@ impl<'a> Reader<'a> {
         self.totals.add_function(work)?;
         // Each has a trampoline too.
         self.totals.add_repeated(1, Work::default())?;
-        self.scope.adapters.add(Work::new(work.time(), 0), 1);
+        self.scope.adapters.add(Work { cost: work.time(), ..work }, 1);
         self.scope.functions += 2;
         Ok(())
     }

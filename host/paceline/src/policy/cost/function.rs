@@ -15,6 +15,10 @@ const LIVE_PAIRS_PER_UNIT: u64 = 2;
 const JOIN_COST: u64 = 5;
 /// A larger offset may be past the guard pages, so the access gets a bounds check.
 const MAX_UNCHECKED_OFFSET: u64 = 1 << 24;
+/// Calls leave the most output for their cost.
+const OUTPUT_BYTES_PER_UNIT: u64 = 14;
+/// For an instruction that becomes a few machine instructions: this much, and two bytes for each unit.
+const PLAIN_OUTPUT_BYTES: u64 = 80;
 /// Some passes visit a function's values once for each branch. This many such visits take a unit of time.
 const VISITS_PER_UNIT: u64 = 4096;
 
@@ -24,16 +28,19 @@ pub(super) struct Work {
     pub cost: u64,
     /// Places where control splits or joins, with those that an instruction hides, such as a bounds check.
     pub branches: u64,
+    /// The machine code and its tables, in all the copies that exist until the whole component is linked.
+    pub output_bytes: u64,
 }
 
 impl Work {
     pub const fn new(cost: u64, branches: u64) -> Self {
-        Self { cost, branches }
+        Self { cost, branches, output_bytes: cost.saturating_mul(OUTPUT_BYTES_PER_UNIT) }
     }
 
     pub fn add(&mut self, each: Self, times: u64) {
         self.cost = self.cost.saturating_add(each.cost.saturating_mul(times));
         self.branches = self.branches.saturating_add(each.branches.saturating_mul(times));
+        self.output_bytes = self.output_bytes.saturating_add(each.output_bytes.saturating_mul(times));
     }
 
     /// The cost, with the part that takes time but no memory.
@@ -100,7 +107,7 @@ pub(super) fn measure(
 
     let mut work = signature.overhead();
     let mut flow = Flow::new(locals as usize, signature);
-    let mut stacked_pairs = 0;
+    let (mut stacked_pairs, mut deepest_stack) = (0, 0);
     let mut operators = body.get_operators_reader()?;
     while !operators.eof() {
         let offset = operators.original_position();
@@ -108,11 +115,14 @@ pub(super) fn measure(
         work.add(weight, 1);
         FUNCTION_COST.check(work.cost)?;
         validator.op(offset, &operator)?;
-        stacked_pairs += u64::from(validator.operand_stack_height()) * weight.branches;
+        let stack = u64::from(validator.operand_stack_height());
+        deepest_stack = deepest_stack.max(stack);
+        stacked_pairs += stack * weight.branches;
         flow.follow(&operator, weight, module)?;
     }
-    work.cost += flow.cost(work.branches) + stacked_pairs / LIVE_PAIRS_PER_UNIT;
-    work.cost += locals + locals * work.branches / IDLE_PAIRS_PER_UNIT;
+    let passing = flow.cost(work.branches) + stacked_pairs / LIVE_PAIRS_PER_UNIT;
+    work.add(Work { cost: 1, branches: 0, output_bytes: 5 }, passing);
+    work.cost += 3 * deepest_stack + locals + locals * work.branches / IDLE_PAIRS_PER_UNIT;
     Ok(work)
 }
 
@@ -168,7 +178,11 @@ fn read<'a>(operators: &mut OperatorsReader<'a>, module: &Declared) -> Result<(O
             _ => (30, 0),
         },
     };
-    Ok((operator, Work::new(cost, branches)))
+    let mut work = Work::new(cost, branches);
+    if cost > 1 && branches <= 1 && !matches!(operator, Call { .. } | ReturnCall { .. }) {
+        work.output_bytes = PLAIN_OUTPUT_BYTES + 2 * cost;
+    }
+    Ok((operator, work))
 }
 
 /// Reads what follows the opcode of a load or a store.

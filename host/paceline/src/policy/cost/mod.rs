@@ -35,11 +35,18 @@ const SIGNATURE: Limit = Limit { what: "parameters and results in one signature"
 const CODE_BYTES: Limit = Limit { what: "bytes of code", max: 16 * MIB as u64 };
 const FUNCTIONS: Limit = Limit { what: "functions", max: 36_000 };
 const TOTAL_COST: Limit = Limit { what: "units of cost in all", max: 40_000_000 };
+const MEMORY: Limit = Limit { what: "MiB of memory, as estimated", max: 800 };
 const DATA_BYTES: Limit = Limit { what: "bytes of initial memory contents", max: 32 * MIB as u64 };
 const TABLE_SIZE: Limit = Limit { what: "table elements", max: TABLE_ELEMENTS as u64 };
 const PARTS: Limit = Limit { what: "nested modules and components", max: 256 };
 const NESTING: Limit = Limit { what: "levels of nested components or instance types", max: 16 };
 const DECLARATIONS: Limit = Limit { what: "bytes of declarations, once expanded", max: 2 * MIB as u64 };
+
+/// The most memory that the compiler was seen to take for each of these.
+const WORKING_BYTES_PER_UNIT: u64 = 480;
+const BYTES_PER_FUNCTION: u64 = 5000;
+const BYTES_PER_DECLARED_BYTE: u64 = 90;
+const COPIES_OF_DATA: u64 = 4;
 
 impl Limit {
     fn check(&self, amount: u64) -> Result<(), Refusal> {
@@ -62,7 +69,7 @@ impl Limit {
 /// What compiling a component takes.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Cost {
-    /// Bounds the time, and the memory that stays in use until the end.
+    /// Bounds the time.
     pub total: u64,
     /// Bounds the working memory of each of the compiler's threads.
     pub largest_function: u64,
@@ -74,7 +81,10 @@ impl Cost {
 
     /// Measures a component, and stops at the first limit that it is past.
     pub fn of(component: &[u8]) -> Result<Self, Refusal> {
-        Ok(component::measure(component)?.cost)
+        let totals = component::measure(component)?;
+        let memory = component.len() as u64 + totals.memory_bytes();
+        MEMORY.check(memory / MIB as u64)?;
+        Ok(totals.cost)
     }
 }
 
@@ -83,6 +93,7 @@ impl Cost {
 struct Totals {
     cost: Cost,
     code_bytes: u64,
+    output_bytes: u64,
     functions: u64,
     data_bytes: u64,
     table_elements: u64,
@@ -91,6 +102,15 @@ struct Totals {
 }
 
 impl Totals {
+    /// The compiler's peak, if it works on one function at a time.
+    fn memory_bytes(&self) -> u64 {
+        self.cost.largest_function * WORKING_BYTES_PER_UNIT
+            + self.output_bytes
+            + self.functions * BYTES_PER_FUNCTION
+            + self.declarations * BYTES_PER_DECLARED_BYTE
+            + self.data_bytes * COPIES_OF_DATA
+    }
+
     fn add_cost(&mut self, cost: u64) -> Result<(), Refusal> {
         TOTAL_COST.add(&mut self.cost.total, cost)
     }
@@ -100,12 +120,14 @@ impl Totals {
         FUNCTION_COST.check(work.cost)?;
         FUNCTIONS.add(&mut self.functions, 1)?;
         self.cost.largest_function = self.cost.largest_function.max(work.cost);
+        self.output_bytes += work.output_bytes;
         self.add_cost(work.time())
     }
 
     /// Adds copies of functions that were each added before, at this cost together.
     fn add_repeated(&mut self, functions: u64, work: function::Work) -> Result<(), Refusal> {
         FUNCTIONS.add(&mut self.functions, functions)?;
+        self.output_bytes += work.output_bytes;
         self.add_cost(work.cost)
     }
 

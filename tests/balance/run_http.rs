@@ -239,6 +239,15 @@ fn a_403_or_503_that_asks_for_a_wait_is_throttled() {
 }
 
 #[test]
+fn a_url_that_is_down_for_maintenance_is_passed_over() {
+    let down = Backend::start(|_, _| (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "3600")]));
+    let well = Backend::start(|_, _| ());
+    let _running = start_once("workers = 1", &[down.url(), well.url()], &many_keys(20));
+    wait_for("every key", || (down.keys().len() + well.keys().len() == 20).then_some(()));
+    assert_eq!(down.keys().len(), 1);
+}
+
+#[test]
 fn an_endless_body_is_cut_short() {
     let backend = Backend::start(|_, _| -> Response {
         let body = Body::from_stream(stream::repeat(Ok::<_, Infallible>("é".repeat(5000))));

@@ -82,6 +82,31 @@ async fn throttling_by_the_standard_rules_or_the_callers_is_no_failure() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_member_that_answers_503_with_a_wait_is_passed_over_unless_most_do() {
+    // Each member answers with the status that is its name's first three characters.
+    let server = tower::service_fn(|request: Request<Empty<Bytes>>| async move {
+        http::Response::builder()
+            .status(&request.uri().host().unwrap()[..3])
+            .header("retry-after", "60")
+            .body(())
+    });
+    let picks_after = async |pool: &Pool, calls: usize| {
+        for _ in 0..calls {
+            drop(BalanceLayer::new(pool.clone()).layer(server).oneshot(get(&Route::new())).await.unwrap());
+        }
+        pool.status().members.iter().map(|member| member.picks).collect::<Vec<_>>()
+    };
+    let of = |names: &[&str]| pool(in_order(), names.iter().map(|&name| Member::new(name)).collect());
+
+    let mixed = of(&["503a", "429b", "200c"]);
+    assert_eq!(picks_after(&mixed, 21).await, [1, 10, 10]);
+    tokio::time::advance(std::time::Duration::from_secs(61)).await;
+    assert_eq!(picks_after(&mixed, 21).await[0], 2);
+    assert_eq!(picks_after(&of(&["503a"]), 5).await, [5]);
+    assert!(picks_after(&of(&["503a", "503b", "200c"]), 21).await[1] >= 9);
+}
+
 #[tokio::test]
 async fn a_call_is_in_flight_for_as_long_as_its_body() {
     let endless = async || Body::from_stream(stream::pending::<Result<Bytes, Infallible>>());

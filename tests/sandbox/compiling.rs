@@ -29,7 +29,7 @@ fn a_component_past_a_limit_is_refused_with_its_name_and_the_limit() {
     let cases = [
         (FUNCTIONS[3].1(3000), "units of cost in one function"),
         (FUNCTIONS[4].1(5000), "units of cost in one function"),
-        (FUNCTIONS[0].1(20_000).repeat(100), "800 MiB of memory"),
+        (FUNCTIONS[0].1(38_000).repeat(48), "800 MiB of memory"),
         (long_function(2 * MIB), "1048576 bytes in one function"),
         (function(0, &"f64.const 0 drop ".repeat(100_000)).repeat(17), "16777216 bytes of code"),
         (function(0, &format!("{} {}", "loop ".repeat(33), "end ".repeat(33))), "32 levels of nested loops"),

@@ -100,7 +100,9 @@ impl Http {
             let name = attempt.pick.member().name();
             let (url, client) = &self.targets[name];
             let answering = name.to_owned();
-            let read = move |response| async move { conclude(&answering, response).await };
+            let read = move |response: Response| async move {
+                (response.status(), conclude(&answering, response).await)
+            };
             let error = match exchange::post(
                 client.post(url.clone()),
                 body.clone(),
@@ -110,7 +112,12 @@ impl Http {
             )
             .await
             {
-                Ok(result) => {
+                Ok((status, result)) => {
+                    if let (StatusCode::SERVICE_UNAVAILABLE, Some(wait)) =
+                        (status, result.as_ref().err().and_then(Failure::hint))
+                    {
+                        attempt.pick.unavailable_for(wait);
+                    }
                     attempt.outcome = result.as_ref().map_or_else(Failure::outcome, Done::outcome);
                     return result;
                 }

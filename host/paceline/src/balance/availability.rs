@@ -15,6 +15,8 @@ pub(super) struct Availability {
     usable_weight: u64,
     /// The usable members that are in a slow start.
     warming: Vec<SeatId>,
+    /// The usable members that are passed over because they asked for that.
+    away: Vec<SeatId>,
 }
 
 impl Availability {
@@ -48,7 +50,13 @@ impl Availability {
                 found.warming.push(id);
                 found.expires = Some(found.expires.map_or(warm_at, |other| other.min(warm_at)));
             }
+            if let Some(back_at) = seat.standing.away_until.filter(|&back_at| back_at > now) {
+                found.away.push(id);
+                found.expires = Some(found.expires.map_or(back_at, |other| other.min(back_at)));
+            }
         }
+        // When most are overloaded, sending all calls to the rest would overload those too.
+        found.away.truncate(found.usable / 2);
         found
     }
 
@@ -56,10 +64,16 @@ impl Availability {
         !self.warming.is_empty()
     }
 
+    /// Whether [`Self::resting`] can name any member.
+    pub fn any_may_rest(&self) -> bool {
+        self.any_warming() || !self.away.is_empty()
+    }
+
     /// The members that sit out the pool's next pick.
     pub fn resting(&self, seats: &Seats, picks: u64) -> impl Iterator<Item = u32> {
         let warming = self.warming.iter().map(|&id| &seats[id]);
-        warming.filter(move |seat| seat.rests_until_pick > picks).filter_map(|seat| seat.index)
+        let away = self.away.iter().map(|&id| &seats[id]);
+        warming.filter(move |seat| seat.rests_until_pick > picks).chain(away).filter_map(|seat| seat.index)
     }
 
     /// How many picks a member sits out after one of its own, so that it gets `warmth` of its share.

@@ -147,7 +147,7 @@ impl Balancer {
         let draining = affinity.filter(|&index| {
             keeps_sessions(&self.seats[self.seats.ids()[index as usize]], &self.setup.health)
         });
-        if call.tried.is_empty() && !self.availability.any_warming() && draining.is_none() {
+        if call.tried.is_empty() && !self.availability.any_may_rest() && draining.is_none() {
             return self.ask(call.hash_key, affinity);
         }
         self.exclude_for(call, affinity, draining)?;
@@ -211,6 +211,16 @@ impl Balancer {
         match seat.index {
             Some(index) => self.view.loads[index as usize] = seat.load(),
             None => self.seats.free_if_drained(ticket.seat),
+        }
+    }
+
+    /// Has calls pass over a member for `wait`, unless they do already.
+    pub(super) fn pass_over(&mut self, now: Instant, ticket: &Ticket, wait: Duration) {
+        self.advance(now);
+        let away_until = &mut self.seats[ticket.seat].standing.away_until;
+        if away_until.is_none_or(|until| until <= self.now) {
+            *away_until = Some(self.now + wait.min(self.setup.health.max_eject_for));
+            self.review();
         }
     }
 

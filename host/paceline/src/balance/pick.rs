@@ -52,6 +52,15 @@ impl Pick {
         self.outcome = Some(outcome);
         self.answered_after.get_or_insert_with(|| self.pool.clock.now() - self.ticket.started);
     }
+
+    /// Says that the member has asked for no calls for `wait`, as a 503 with `Retry-After` does.
+    ///
+    /// Calls then go to the others, for [`max_eject_for`](super::Health::max_eject_for) at most. Those with its
+    /// affinity token or nowhere else to go still reach it, and at most half of the members are passed over.
+    pub fn unavailable_for(&self, wait: Duration) {
+        let now = self.pool.clock.now();
+        self.pool.balancer.lock().pass_over(now, &self.ticket, wait);
+    }
 }
 
 impl Drop for Pick {

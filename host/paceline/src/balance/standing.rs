@@ -14,6 +14,8 @@ pub(super) struct Standing {
     pub failures: u32,
     /// Set while it is ejected.
     pub ejected_until: Option<Instant>,
+    /// Until when it has said that it cannot serve. It may be in the past.
+    pub away_until: Option<Instant>,
     /// Set during a slow start.
     pub warming_since: Option<Instant>,
     /// The multiple of `eject_for` that the last ejection lasted.

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::Response;
+use http::{Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
@@ -63,8 +63,14 @@ where
         };
         let (mut pick, throttling) = this.pick.take().expect("a future is not polled after it is ready")?;
         let answer = answer.expect("a request with a pick was sent");
-        pick.report(answer.as_ref().map_or(Outcome::Failed, |response| throttling.outcome(response).0));
+        let (outcome, wait) =
+            answer.as_ref().map_or((Outcome::Failed, None), |response| throttling.outcome(response));
+        pick.report(outcome);
         let mut response = answer.map_err(BalanceError::Client)?;
+        // Other throttling is about the caller, whom another member would throttle too.
+        if let (StatusCode::SERVICE_UNAVAILABLE, Some(wait)) = (response.status(), wait) {
+            pick.unavailable_for(wait);
+        }
         response.extensions_mut().insert(Served(Arc::clone(&pick.ticket.entry)));
         Poll::Ready(Ok(response.map(|body| ResponseBody { body, pick: Some(pick) })))
     }

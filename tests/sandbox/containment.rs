@@ -176,3 +176,32 @@ fn a_fault_in_a_hand_over_leaves_a_balancer_that_picks() {
         assert_eq!(new.pick(at(0), None, None, &mut PoolView::idle(2)), Ok(Some(0)));
     }
 }
+
+#[test]
+fn a_composed_policy_cannot_spin_on_copies_that_take_no_fuel() {
+    let parts = r#"
+        (component $callee
+          (core module $m (memory (export "m") 800) (func (export "f") (param i32 i32))
+            (func (export "r") (param i32 i32 i32 i32) (result i32) (i32.const 0)))
+          (core instance $i (instantiate $m))
+          (func (export "f") (param "text" string)
+            (canon lift (core func $i "f") (memory (core memory $i "m")) (realloc (core func $i "r")))))
+        (component $caller
+          (import "f" (func $f (param "text" string)))
+          (core module $memory (memory (export "m") 800))
+          (core instance $memory (instantiate $memory))
+          (core func $f (canon lower (func $f) (memory (core memory $memory "m"))))
+          (core module $m (import "a" "f" (func $f (param i32 i32)))
+            (func $start (loop (call $f (i32.const 0) (i32.const 50_000_000)) (br_if 0 (i32.const AGAIN))))
+            (start $start))
+          (core instance (instantiate $m (with "a" (instance (export "f" (func $f)))))))
+        (instance $callee (instantiate $callee))
+        (instance (instantiate $caller (with "f" (func $callee "f"))))"#;
+    let composed = |again| bare(&[("(; IMPORTS ;)", &parts.replace("AGAIN", again))]);
+    composed("0").info().unwrap();
+
+    let mut host = host();
+    host.limits.setup_fuel = 5_000_000.try_into().unwrap();
+    let error = Guest::start(&composed("1"), Slot::Backoff, &host).err().unwrap();
+    assert_says(&error.to_string(), "ran out of time");
+}

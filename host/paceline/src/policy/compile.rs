@@ -18,15 +18,29 @@ use wasmtime::{Config, Engine, Module, OperatorCost, OptLevel, WasmFeatures};
 
 use super::cost::Cost;
 use super::error::{PolicyErrorKind, Refusal};
-use super::limits::{MIB, STACK_BYTES};
+use super::limits::{MIB, STACK_BYTES, TICK};
 use super::link::Compiled;
 
-static STANDARD: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| new_engine(OptLevel::Speed));
+static STANDARD: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| Engine::new(&config(OptLevel::Speed)));
 static SMALL: Compiler = Compiler::new(4);
 static LARGE: Compiler = Compiler::new(1);
 
+/// For composed components, whose calls fuel alone does not bound. Their code also checks a clock.
+static TIMED: LazyLock<wasmtime::Result<Engine>> = LazyLock::new(|| {
+    let engine = Engine::new(config(OptLevel::None).epoch_interruption(true))?;
+    let ticking = engine.clone();
+    thread::Builder::new().name("paceline-ticks".into()).spawn(move || {
+        loop {
+            thread::sleep(TICK);
+            ticking.increment_epoch();
+        }
+    })?;
+    Ok(engine)
+});
+
 /// A few times what a standard policy costs.
-const MAX_SMALL: Cost = Cost { total: 1_000_000, largest_function: 80_000 };
+const MAX_SMALL_TOTAL: u64 = 1_000_000;
+const MAX_SMALL_FUNCTION: u64 = 80_000;
 /// The validator and the linker recurse over types.
 const COMPILER_STACK_BYTES: usize = 4 * MIB;
 /// `(module (func drop))`, which fails only once its function is being compiled.
@@ -36,12 +50,13 @@ const FAILING_MODULE: &[u8] = b"\0asm\x01\0\0\0\x01\x04\x01\x60\0\0\x03\x02\x01\
 /// free. The outer error means that a thread could not be started.
 pub(super) fn compile(bytes: &[u8], cost: Option<Cost>) -> io::Result<Result<Compiled, Refusal>> {
     let Some(cost) = cost else { return Ok(compile_with(&STANDARD, bytes)) };
-    let is_small = cost.total <= MAX_SMALL.total && cost.largest_function <= MAX_SMALL.largest_function;
+    let is_small = cost.total <= MAX_SMALL_TOTAL && cost.largest_function <= MAX_SMALL_FUNCTION;
     let compiler = if is_small { &SMALL } else { &LARGE };
+    let engine = if cost.is_composed { &TIMED } else { &compiler.engine };
     // On a plain thread, since a caller from another rayon pool would run other jobs while it held the lock.
     let compiled = thread::scope(|scope| {
         let thread = thread::Builder::new().name("paceline-compile".into());
-        thread.spawn_scoped(scope, || compiler.compile(bytes)).map(|thread| thread.join())
+        thread.spawn_scoped(scope, || compiler.compile(engine, bytes)).map(|thread| thread.join())
     })?;
     compiled.unwrap_or_else(|_| {
         Ok(Err(PolicyErrorKind::Incompatible.because("the compiler panicked on it; build it another way")))
@@ -57,18 +72,26 @@ struct Compiler {
 
 impl Compiler {
     const fn new(max_threads: usize) -> Self {
-        Self { engine: LazyLock::new(|| new_engine(OptLevel::None)), max_threads, pool: Mutex::new(None) }
+        Self {
+            engine: LazyLock::new(|| Engine::new(&config(OptLevel::None))),
+            max_threads,
+            pool: Mutex::new(None),
+        }
     }
 
-    fn compile(&self, bytes: &[u8]) -> io::Result<Result<Compiled, Refusal>> {
+    fn compile(
+        &self,
+        engine: &wasmtime::Result<Engine>,
+        bytes: &[u8],
+    ) -> io::Result<Result<Compiled, Refusal>> {
         let mut locked = self.pool.lock();
         let pool = match &mut *locked {
             Some(pool) => pool,
             none => none.insert(self.start_threads()?),
         };
         Ok(pool.install(|| {
-            let compiled = compile_with(&self.engine, bytes);
-            self.free_working_memory();
+            let compiled = compile_with(engine, bytes);
+            self.free_working_memory(engine);
             compiled
         }))
     }
@@ -83,8 +106,8 @@ impl Compiler {
 
     /// An engine keeps each thread's buffers at the largest size that they ever had, which can be hundreds of
     /// megabytes. It has no call to free them, but it drops those in use when a function fails to compile.
-    fn free_working_memory(&self) {
-        if let Ok(engine) = &*self.engine {
+    fn free_working_memory(&self, engine: &wasmtime::Result<Engine>) {
+        if let Ok(engine) = engine {
             for _ in 0..self.max_threads {
                 let _ = Module::from_binary(engine, FAILING_MODULE);
             }
@@ -101,7 +124,7 @@ fn compile_with(engine: &wasmtime::Result<Engine>, bytes: &[u8]) -> Result<Compi
     Compiled::link(&component)
 }
 
-fn new_engine(optimization: OptLevel) -> wasmtime::Result<Engine> {
+fn config(optimization: OptLevel) -> Config {
     // These leave the guest for the runtime, which takes far longer than an instruction.
     let mut cost = OperatorCost::new();
     (cost.MemoryGrow, cost.TableGrow) = (u8::MAX, u8::MAX);
@@ -124,5 +147,5 @@ fn new_engine(optimization: OptLevel) -> wasmtime::Result<Engine> {
         .concurrency_support(false)
         .wasm_features(WasmFeatures::CM_ASYNC | WasmFeatures::THREADS, false)
         .wasm_features(WasmFeatures::GC | WasmFeatures::EXCEPTIONS, false);
-    Engine::new(&config)
+    config
 }

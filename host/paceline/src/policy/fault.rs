@@ -71,6 +71,9 @@ impl Mishap {
                 "ran out of fuel: it loops, or needs more than [sandbox] {} = {}",
                 fuel.0, fuel.1
             )),
+            Some(Trap::Interrupt) => {
+                Fault::Fuel.because("ran out of time: it loops, or its parts pass too much text")
+            }
             Some(Trap::StackOverflow) => {
                 Fault::Stack.because(format!("overflowed its stack of {} KiB", STACK_BYTES / KIB))
             }

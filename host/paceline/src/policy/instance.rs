@@ -6,7 +6,7 @@ use wasmtime::component::{ComponentNamedList, Lift, Lower, TypedFunc};
 use super::bindings::{self, backoff, balance, dedup, limit, types};
 use super::fault::{Fault, Mishap};
 use super::frame::Frame;
-use super::limits::{KIB, STACK_BYTES};
+use super::limits::{KIB, STACK_BYTES, ticks_for};
 use super::log::shown;
 use super::pool::PoolView;
 use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Outcome, Plan, Start, Timer};
@@ -56,6 +56,8 @@ pub(super) fn enter<Answer>(
     fuel: (&str, u64),
     call: impl FnOnce(&mut Store<Frame>) -> wasmtime::Result<Answer>,
 ) -> Result<Answer, Mishap> {
+    // Only the code of a composed component looks at this.
+    store.set_epoch_deadline(ticks_for(fuel.1));
     // A guest runs on the caller's stack, and overflowing that would abort the process.
     let answer = stacker::maybe_grow(STACK_NEEDED, 2 * STACK_NEEDED, || {
         store.set_fuel(fuel.1).and_then(|()| call(store))

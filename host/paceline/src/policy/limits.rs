@@ -1,6 +1,7 @@
 //! What a policy may use.
 
 use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,13 @@ pub(super) const TABLE_ELEMENTS: usize = 100_000;
 pub(super) const BYTES_PER_IMPORT_CALL: usize = 256;
 /// How many times `import_calls` a call off the lock may make.
 pub(super) const SETUP_IMPORT_FACTOR: u64 = 100;
+/// The step of the clock that bounds a call into a composed component.
+pub(super) const TICK: Duration = Duration::from_millis(100);
+
+/// How many ticks a call with this much fuel may last: a second, and far longer than the fuel itself would.
+pub(super) const fn ticks_for(fuel: u64) -> u64 {
+    10 + fuel / 10_000_000
+}
 
 /// What a policy may use: the policy file's `[sandbox]` table. Each policy has these to itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

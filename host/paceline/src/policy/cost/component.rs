@@ -44,6 +44,8 @@ struct Item {
     work: Work,
     /// For a component, how many adapters and trampolines each instance of it has.
     functions: u64,
+    /// Whether the outermost component imports it, or an instance that it is part of.
+    is_from_host: bool,
     exports: Option<Rc<HashMap<String, Item>>>,
 }
 
@@ -115,6 +117,7 @@ impl<'a> Reader<'a> {
                         size: self.totals.declarations - before,
                         work: inner.adapters,
                         functions: inner.functions,
+                        is_from_host: false,
                         exports: Some(Rc::new(inner.exports)),
                     });
                 }
@@ -143,7 +146,7 @@ impl<'a> Reader<'a> {
             Payload::ComponentImportSection(imports) => {
                 for import in imports {
                     let (kind, item) = self.described(import?.ty)?;
-                    self.define(kind, item)?;
+                    self.define(kind, Item { is_from_host: self.outer.is_empty(), ..item })?;
                 }
             }
             Payload::ComponentAliasSection(aliases) => {
@@ -303,8 +306,9 @@ impl<'a> Reader<'a> {
         match alias {
             ComponentAlias::CoreInstanceExport { .. } => Ok(()),
             ComponentAlias::InstanceExport { kind, instance_index, name } => {
-                let exports = self.scope.get(Kind::Instance, instance_index).exports;
-                self.define(kind, exports.and_then(|exports| exports.get(name).cloned()).unwrap_or_default())
+                let Item { exports, is_from_host, .. } = self.scope.get(Kind::Instance, instance_index);
+                let item = exports.and_then(|exports| exports.get(name).cloned()).unwrap_or_default();
+                self.define(kind, Item { is_from_host, ..item })
             }
             ComponentAlias::Outer { kind, count, index } => {
                 let kind = match kind {
@@ -322,9 +326,14 @@ impl<'a> Reader<'a> {
     fn canonical(&mut self, function: &CanonicalFunction) -> Result<(), Refusal> {
         let work = match *function {
             CanonicalFunction::Lift { type_index, .. } => {
-                return self.define(Kind::Func, self.scope.get(Kind::Type, type_index));
+                let ty = self.scope.get(Kind::Type, type_index);
+                return self.define(Kind::Func, Item { is_from_host: false, ..ty });
             }
-            CanonicalFunction::Lower { func_index, .. } => self.used(Kind::Func, func_index)?.work,
+            CanonicalFunction::Lower { func_index, .. } => {
+                let function = self.used(Kind::Func, func_index)?;
+                self.totals.cost.is_composed |= !function.is_from_host;
+                function.work
+            }
             _ => CALL,
         };
         self.totals.add_function(work)?;

@@ -73,6 +73,8 @@ pub(super) struct Cost {
     pub total: u64,
     /// Bounds the working memory of each of the compiler's threads.
     pub largest_function: u64,
+    /// Whether its parts may call each other through adapters, which copy strings at no cost in fuel.
+    pub is_composed: bool,
 }
 
 impl Cost {

@@ -183,6 +183,10 @@ async fn state_of_format_1_opens_whole() {
     );
     assert_eq!(explain("a/versioned").pending, Some(Cause::Changed));
     assert!(live.handle.quotas().take(Quota::named("api")).unwrap_err().is_refusal());
+
+    let window = "quota.api = { policy = 'window', settings = { count = 2, per = '1h' } }";
+    live.handle.apply(config(window), "another policy").await.unwrap();
+    assert_eq!((0..9).filter(|_| live.handle.quotas().take(Quota::named("api")).is_ok()).count(), 1);
 }
 
 #[tokio::test(start_paused = true)]

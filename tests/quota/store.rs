@@ -101,7 +101,7 @@ async fn a_breaker_opens_and_closes_for_the_whole_fleet() {
 }
 
 #[tokio::test]
-async fn a_subjects_record_expires_and_an_idle_process_sends_the_store_nothing() {
+async fn a_subjects_record_expires_and_an_idle_process_writes_nothing() {
     let valkey = Valkey::start();
     let quotas = quotas(&(table("api", "rate", "per_key = { every = '300ms' }") + &valkey.store()));
     for subject in 0..20 {
@@ -110,17 +110,10 @@ async fn a_subjects_record_expires_and_an_idle_process_sends_the_store_nothing()
     for key in valkey.command::<Vec<String>>("KEYS *").iter().filter(|key| *key != "paceline:all:api") {
         assert!((1..=3600).contains(&valkey.command::<i64>(&format!("TTL {key}"))), "{key}");
     }
-    let reads = || {
-        valkey
-            .command::<String>("INFO commandstats")
-            .lines()
-            .find(|line| line.contains("mget"))
-            .map(String::from)
-    };
-    let mut before = None;
+    let mut header = Vec::<u8>::new();
     until("a quiet spell", || {
         std::thread::sleep(SECOND * 3 / 2);
-        std::mem::replace(&mut before, reads()) == before
+        std::mem::replace(&mut header, valkey.command("GET paceline:all:api")) == header
     })
     .await;
     drop(quotas);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::Quota;
-use super::store::Seen;
+use super::store::{Seen, unique};
 use super::usage::{Usage, period_of};
 use crate::model::{Instant, Scope};
 
@@ -23,6 +23,14 @@ const EXACT_GRANTS: usize = 1024;
 const MAX_GRANTS: usize = 12_288;
 /// A grant is moved later by no more than its age over this.
 const PRECISION: u32 = 16;
+/// Past this many origins, the grants of the oldest are told to no store.
+const MAX_ORIGINS: usize = 128;
+
+/// One life of one quota in one process. Each numbers its own units from 1, so a count says exactly which of them a
+/// history or a store has, and telling either of them twice changes nothing.
+pub(super) type Origin = u64;
+/// Stands for the origins that have been forgotten.
+const NO_ORIGIN: Origin = 0;
 
 /// One or more takes that were admitted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,62 +39,106 @@ pub struct Grant {
     /// None counts only for the quota as a whole.
     pub(super) subject: Option<SmolStr>,
     pub(super) units: u64,
-    /// It was drawn on a store's lease, or a store has been told of it since.
-    pub(super) is_stored: bool,
+    /// It was drawn on a store's lease, and not from a policy in this process.
+    pub(super) is_leased: bool,
+    pub(super) origin: Origin,
+    /// The number of its last unit.
+    pub(super) number: u64,
 }
 
 /// A grant as it is announced, before its call goes out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Granted {
     pub(super) quota: SmolStr,
-    /// The history's `serial` with this grant in it.
-    pub(super) serial: u64,
     pub(super) grant: Grant,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct History {
     /// Oldest first.
     grants: Vec<Grant>,
-    /// How many grants it has ever been given.
-    serial: u64,
     /// How many there were after the last merging.
     merged: usize,
-    /// Whether any grant is not stored.
-    has_unstored: bool,
+    /// The origin of new grants. A restored history is adopted by another, and never continued.
+    own: Origin,
+    /// For each origin, the number and the time of its last unit.
+    totals: BTreeMap<Origin, (u64, Instant)>,
     /// What the quota's store last held, which includes the grants of the rest of the fleet.
     pub seen: Option<Seen>,
 }
 
+impl Default for History {
+    fn default() -> Self {
+        Self { grants: Vec::new(), merged: 0, own: unique(), totals: BTreeMap::new(), seen: None }
+    }
+}
+
 impl History {
-    /// Gives its serial.
-    pub fn record(&mut self, grant: Grant) -> u64 {
-        let now = grant.at;
-        self.push(grant);
-        if self.grants.len() >= (self.merged * 2).clamp(EXACT_GRANTS, MAX_GRANTS / 3 * 4) {
-            self.grants.retain(|grant| now - grant.at <= KEEP);
-            self.merge(now);
-            if let Some(excess) = self.grants.len().checked_sub(MAX_GRANTS) {
-                self.grants[..excess].iter_mut().for_each(|grant| grant.subject = None);
-                self.merge(now);
+    /// Adds a grant of its own.
+    pub fn record(&mut self, at: Instant, subject: Option<SmolStr>, units: u64, is_leased: bool) -> Grant {
+        let number = self.total(self.own) + units;
+        let grant = Grant { at, subject, units, is_leased, origin: self.own, number };
+        self.push(grant.clone());
+        self.compact(at);
+        grant
+    }
+
+    /// Adds a grant unless it has it already, and says whether it did.
+    pub fn push(&mut self, grant: Grant) -> bool {
+        if grant.origin != NO_ORIGIN {
+            if grant.number <= self.total(grant.origin) {
+                return false;
             }
-            self.merged = self.grants.len();
+            self.totals.insert(grant.origin, (grant.number, grant.at));
         }
-        self.serial
-    }
-
-    pub fn push(&mut self, grant: Grant) {
-        self.serial += 1;
-        self.has_unstored |= !grant.is_stored;
         self.grants.push(grant);
+        true
     }
 
-    /// Joins the grants that one subject had in one period, at the time of the last of them.
+    /// Takes in the grants of `other` that it lacks, and gives how many there were. Those that are older than its
+    /// own are left out: they are another replica's, with a budget of its own.
+    pub fn adopt(&mut self, other: &Self) -> usize {
+        let last = self.last();
+        let later = other.grants.iter().filter(|grant| Some(grant.at) >= last);
+        let adopted = later
+            .filter(|grant| (grant.origin != NO_ORIGIN || last.is_none()) && self.push((*grant).clone()));
+        let adopted = adopted.count();
+        if self.seen.is_none() {
+            self.seen.clone_from(&other.seen);
+        }
+        self.last().into_iter().for_each(|last| self.compact(last));
+        adopted
+    }
+
+    fn compact(&mut self, now: Instant) {
+        while self.totals.len() > MAX_ORIGINS {
+            let others = self.totals.iter().filter(|(origin, _)| **origin != self.own);
+            let oldest = others.min_by_key(|(_, (_, last))| *last).map_or(NO_ORIGIN, |(origin, _)| *origin);
+            self.totals.remove(&oldest);
+            self.grants
+                .iter_mut()
+                .filter(|grant| grant.origin == oldest)
+                .for_each(|grant| grant.origin = NO_ORIGIN);
+        }
+        if self.grants.len() < (self.merged * 2).clamp(EXACT_GRANTS, MAX_GRANTS / 3 * 4) {
+            return;
+        }
+        self.grants.retain(|grant| now - grant.at <= KEEP);
+        self.merge(now);
+        if let Some(excess) = self.grants.len().checked_sub(MAX_GRANTS) {
+            self.grants[..excess].iter_mut().for_each(|grant| grant.subject = None);
+            self.merge(now);
+        }
+        self.merged = self.grants.len();
+    }
+
+    /// Joins the grants that one subject had in one period into the last of them.
     fn merge(&mut self, now: Instant) {
         let mut kept: Vec<Grant> = Vec::new();
         let mut indices = HashMap::default();
         for grant in self.grants.drain(..).rev() {
-            let alike = (grant.subject.clone(), grant.is_stored, period_of(grant.at, now, PRECISION));
+            let alike =
+                (grant.subject.clone(), grant.origin, grant.is_leased, period_of(grant.at, now, PRECISION));
             let index = *indices.entry(alike).or_insert(kept.len());
             match kept.get_mut(index) {
                 Some(later) => later.units += grant.units,
@@ -101,8 +153,18 @@ impl History {
         &self.grants
     }
 
-    pub fn serial(&self) -> u64 {
-        self.serial
+    /// Its own origin, and how many units that has granted.
+    pub fn own(&self) -> (Origin, u64) {
+        (self.own, self.total(self.own))
+    }
+
+    /// Each origin, with the number and the time of its last unit.
+    pub fn totals(&self) -> impl Iterator<Item = (Origin, u64, Instant)> {
+        self.totals.iter().map(|(origin, (units, last))| (*origin, *units, *last))
+    }
+
+    fn total(&self, origin: Origin) -> u64 {
+        self.totals.get(&origin).map_or(0, |(units, _)| *units)
     }
 
     pub fn last(&self) -> Option<Instant> {
@@ -113,41 +175,11 @@ impl History {
         self.grants.is_empty() && self.seen.as_ref().is_none_or(Seen::is_empty)
     }
 
-    pub fn has_unstored(&self) -> bool {
-        self.has_unstored
-    }
-
-    /// The grants that no store knows of, made no later than `until`.
-    pub fn unstored(&self, until: Instant) -> impl Iterator<Item = &Grant> {
-        let candidates = if self.has_unstored { self.grants() } else { &[] };
-        candidates.iter().filter(move |grant| !grant.is_stored && grant.at <= until)
-    }
-
-    /// A store has been told of [`History::unstored`].
-    pub fn mark_stored(&mut self, until: Instant) {
-        if self.has_unstored {
-            self.grants.iter_mut().for_each(|grant| grant.is_stored |= grant.at <= until);
-            self.has_unstored = self.grants.iter().any(|grant| !grant.is_stored);
-        }
-    }
-
     /// Moves it to another timeline.
     pub fn shift(&mut self, shift: impl Fn(Instant) -> Instant) {
         self.grants.iter_mut().for_each(|grant| grant.at = shift(grant.at));
+        self.totals.values_mut().for_each(|(_, last)| *last = shift(*last));
         self.seen.iter_mut().for_each(|seen| seen.shift(&shift));
-    }
-
-    /// Takes in the grants of `other` that are later than all of its own, since it may have the rest already. Gives
-    /// how many there were.
-    pub fn adopt(&mut self, other: &Self) -> usize {
-        let later = &other.grants[other.grants.partition_point(|grant| Some(grant.at) <= self.last())..];
-        for grant in later {
-            self.push(grant.clone());
-        }
-        if self.seen.is_none() {
-            self.seen.clone_from(&other.seen);
-        }
-        later.len()
     }
 
     /// The usage of each place. That of the whole quota includes the fleet's, if it has had a store.
@@ -156,16 +188,15 @@ impl History {
         if let Some(seen) = &self.seen {
             let mut all = Usage::default();
             all.extend(seen.local_usage());
-            let unseen = self.grants.iter().filter(|grant| !seen.includes(grant));
-            all.extend(unseen.map(|grant| (grant.at, grant.units)));
+            all.extend(self.grants.iter().map(|grant| (grant.at, seen.units_missing_of(grant))));
             places.insert((Scope::All, SmolStr::default()), all);
         }
         places
     }
 
-    /// The same for the grants that no store knows of.
-    pub fn unstored_usage(&self) -> UsageByPlace {
-        usage_by_place(self.unstored(Instant::MAX))
+    /// The same for the grants that were not drawn from a store.
+    pub fn unleased_usage(&self) -> UsageByPlace {
+        usage_by_place(self.grants.iter().filter(|grant| !grant.is_leased))
     }
 }
 
@@ -203,7 +234,7 @@ mod tests {
         let (mut history, start) = (History::default(), Instant::from_nanos(1 << 60));
         for number in 0..40_000 {
             let (at, subject) = (start + Duration::from_millis(number), Some(format!("s{number}").into()));
-            history.record(Grant { at, subject, units: 2, is_stored: false });
+            history.record(at, subject, 2, false);
             assert!(history.grants.len() <= 16_384);
         }
         let usage = history.usage();
@@ -211,5 +242,19 @@ mod tests {
         assert!(
             (30_000..40_000).all(|number| usage[&(Scope::Key, format!("s{number}").into())].total() == 2)
         );
+    }
+
+    #[test]
+    fn adopting_a_history_again_adds_only_what_is_new_and_many_lives_keep_every_unit() {
+        let (mut history, start) = (History::default(), Instant::from_nanos(1 << 60));
+        for life in 0..300 {
+            let mut next = History::default();
+            next.adopt(&history);
+            history.record(start + Duration::from_secs(life), None, 1, false);
+            assert_eq!((next.adopt(&history), next.adopt(&history)), (1, 0));
+            history = next;
+        }
+        assert_eq!(history.totals.len(), MAX_ORIGINS);
+        assert_eq!(history.usage()[&(Scope::All, "".into())].total(), 300);
     }
 }

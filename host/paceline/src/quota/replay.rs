@@ -21,6 +21,7 @@ use crate::policy::{Memo, ScopedMemos};
 const MAX_FUEL: u64 = 2_000_000_000;
 /// A memo that admits this many takes in a row counts as admitting any number.
 const MAX_PROBES: usize = 4096;
+const UNLIMITED: u64 = u64::MAX;
 
 /// The policy faulted, or ran out of [`MAX_FUEL`].
 pub(super) struct Abandoned;
@@ -42,6 +43,13 @@ struct Place<'a> {
 }
 
 impl Judge {
+    /// How many units the memos of one place hold against it now, by the link that counts the most.
+    pub fn units_used(&mut self, now: Instant, scope: Scope, name: &SmolStr) -> u64 {
+        let links = self.link_ids().len();
+        let used = |link| Replay::new(self, link, now).units_used(scope, name).ok();
+        (0..links).filter_map(used).max().unwrap_or(0)
+    }
+
     /// Charges `usage` to each of these links.
     pub fn replay(&mut self, now: Instant, links: &[usize], usage: &UsageByPlace) {
         for &link in links {
@@ -73,18 +81,39 @@ impl<'a> Replay<'a> {
         name: &SmolStr,
         usage: &Usage,
     ) -> Result<Option<Instant>, Abandoned> {
-        let (key, group) = match scope {
-            Scope::Group if !name.is_empty() => (format!("{name}/").into(), name.clone()),
-            _ => (name.clone(), super::Quota::named("").subject(name).group()),
-        };
+        self.at_place(scope, name, |replay, place, memo| {
+            let Some((merged, until)) = replay.merge(place, memo.clone(), usage)? else { return Ok(None) };
+            *memo = Some(merged);
+            Ok(Some(until))
+        })
+    }
+
+    /// How many fewer units the memo of one place admits now than none would.
+    fn units_used(&mut self, scope: Scope, name: &SmolStr) -> Result<u64, Abandoned> {
+        self.at_place(scope, name, |replay, place, memo| {
+            if memo.is_none() {
+                return Ok(0);
+            }
+            let (Reverse(left), _) = replay.strictness(place, memo.as_ref(), replay.now)?;
+            let (Reverse(all), _) = replay.strictness(place, None, replay.now)?;
+            Ok(if all == UNLIMITED { 0 } else { all.saturating_sub(left) })
+        })
+    }
+
+    /// Lets `work` try memos out. Only what it leaves in the place's own memo stays.
+    fn at_place<Value>(
+        &mut self,
+        scope: Scope,
+        name: &SmolStr,
+        work: impl FnOnce(&mut Self, Place<'_>, &mut Option<Memo>) -> Value,
+    ) -> Value {
+        let key = subject_in(scope, name);
+        let group = super::Quota::named("").subject(&key).group();
         let place = Place { scope, about: About::new(&key, &group) };
         let mut memos = self.judge.chain_mut().links()[self.link].memos_of(place.about, Instant::MIN);
-        let merged = self.merge(place, memos[scope as usize].clone(), usage);
-        if let Ok(Some((memo, _))) = &merged {
-            memos[scope as usize] = Some(memo.clone());
-        }
+        let value = work(self, place, &mut memos[scope as usize]);
         self.judge.chain_mut().links_mut()[self.link].set_memos_of(place.about, &memos);
-        Ok(merged?.map(|(_, until)| until))
+        value
     }
 
     /// The memo to keep, and when the replayed one expires. None if the usage no longer matters to the policy.
@@ -104,16 +133,17 @@ impl<'a> Replay<'a> {
         };
         // It may know more than the history does, but its expiry is that of the old settings.
         let inherited = inherited.lasting_until(until);
-        let strictness = self.strictness(place, &inherited, self.now)?;
-        if strictness < self.strictness(place, &replayed, self.now)? {
+        let strictness = self.strictness(place, Some(&inherited), self.now)?;
+        if strictness < self.strictness(place, Some(&replayed), self.now)? {
             return Ok(Some((replayed, until)));
         }
         // The inherited memo may hold only a Retry-After, and the replayed one the charges that outlast it.
         if let (Reverse(0), pause_ends) = strictness
             && let then = self.now + (pause_ends - now)
-            && self.strictness(place, &inherited, then)? < self.strictness(place, &replayed, then)?
+            && self.strictness(place, Some(&inherited), then)?
+                < self.strictness(place, Some(&replayed), then)?
             && let Some(both) = self.throttled(place, replayed, pause_ends - now)
-            && self.strictness(place, &both, self.now)? >= strictness
+            && self.strictness(place, Some(&both), self.now)? >= strictness
         {
             return Ok(Some((both, until)));
         }
@@ -172,19 +202,20 @@ impl<'a> Replay<'a> {
     fn strictness(
         &mut self,
         place: Place<'_>,
-        memo: &Memo,
+        memo: Option<&Memo>,
         at: Instant,
     ) -> Result<(Reverse<u64>, Instant), Abandoned> {
-        let (mut memo, mut admitted, mut cost) = (Some(memo.clone()), 0, 1_u32);
+        let (mut memo, mut admitted, mut cost) = (memo.cloned(), 0, 1_u32);
         for _ in 0..MAX_PROBES {
             match self.charge(place, &mut memo, at, cost)? {
+                Admission::Go if cost == u32::MAX => break,
                 Admission::Go => (admitted, cost) = (admitted + u64::from(cost), cost.saturating_mul(2)),
                 _ if cost > 1 => cost /= 2,
                 Admission::Wait(pause) => return Ok((Reverse(admitted), pause.until)),
                 Admission::Never(_) => return Ok((Reverse(admitted), Instant::MAX)),
             }
         }
-        Ok((Reverse(u64::MAX), Instant::MIN))
+        Ok((Reverse(UNLIMITED), Instant::MIN))
     }
 
     /// Asks about one take with no memo but `memo`, which is updated if the answer is go.
@@ -217,4 +248,9 @@ impl<'a> Replay<'a> {
     fn memo(&self, place: Place<'_>) -> Option<Memo> {
         self.judge.chain().links()[self.link].memos_of(place.about, Instant::MIN)[place.scope as usize].take()
     }
+}
+
+/// A subject that belongs to the place of this scope and name.
+pub(super) fn subject_in(scope: Scope, name: &SmolStr) -> SmolStr {
+    if scope == Scope::Group && !name.is_empty() { format!("{name}/").into() } else { name.clone() }
 }

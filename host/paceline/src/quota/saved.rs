@@ -3,7 +3,7 @@
 //! The line is not saved: its keys run again and rejoin it.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
@@ -12,10 +12,6 @@ use super::history::{Granted, History};
 use super::judge::translate;
 use crate::model::Instant;
 use crate::policy::SavedMemos;
-
-/// Timelines that differ by less than this are taken for one, so that a grant which comes back from saved state
-/// has the time that it had.
-const SAME_TIMELINE: Duration = Duration::from_millis(100);
 
 /// The memos and the history of every quota in a set.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -41,7 +37,7 @@ pub(super) struct SavedQuota {
 pub(super) struct SavedJudge {
     /// One moment, on the ledger's timeline and on that of the memos.
     pub anchor: (Instant, Instant),
-    /// The links that wrote the memos, as `Judge::link_ids` has them.
+    /// The links that wrote the memos, as `Judge::link_ids` has them. Format 1 has none, and no history.
     pub links: Vec<u64>,
     pub parts: Vec<SavedMemos>,
 }
@@ -80,18 +76,13 @@ impl SavedQuotas {
     /// Takes in the grants that the same process announced, unless the save came after them.
     pub fn add_grants(&mut self, mut grants: Vec<Granted>) {
         // They are announced outside the lock, and so not always in order.
-        grants.sort_by_key(|granted| granted.serial);
-        let saved: BTreeMap<_, _> =
-            self.quotas.iter().map(|(name, quota)| (name.clone(), quota.history.serial())).collect();
-        for Granted { quota, serial, grant } in grants {
-            if saved.get(&quota).is_none_or(|saved| serial > *saved) {
-                // A wall clock that has gone back must not put a grant in the future.
-                let later = grant.at - self.clock.0;
-                self.clock = (self.clock.0 + later, self.clock.1 + later);
-                let quota = self.quotas.entry(quota).or_default();
-                quota.history.push(grant);
-                quota.uncharged += 1;
-            }
+        grants.sort_by_key(|granted| (granted.grant.at, granted.grant.number));
+        for Granted { quota, grant } in grants {
+            // A wall clock that has gone back must not put a grant in the future.
+            let later = grant.at - self.clock.0;
+            self.clock = (self.clock.0 + later, self.clock.1 + later);
+            let quota = self.quotas.entry(quota).or_default();
+            quota.uncharged += usize::from(quota.history.push(grant));
         }
     }
 
@@ -103,8 +94,7 @@ impl SavedQuotas {
         wall: SystemTime,
     ) -> impl Iterator<Item = (SmolStr, SavedQuota)> {
         let then = self.clock.0 + (Instant::from_wall(wall) - self.clock.1);
-        let is_same_timeline = (now - then).max(then - now) < SAME_TIMELINE;
-        let shift = move |at| if is_same_timeline { at } else { translate(at, then, now) };
+        let shift = move |at| translate(at, then, now);
         self.quotas.clone().into_iter().map(move |(name, mut quota)| {
             for judge in quota.judges.iter_mut().flatten() {
                 judge.anchor = (now, translate(then, judge.anchor.0, judge.anchor.1));

@@ -32,8 +32,12 @@ impl SavedMemos {
 
     /// Those that have a memo of scope `key`.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        let memos = self.0.iter().flat_map(|policy| &policy.memos);
-        memos.filter(|(scope, ..)| *scope == Scope::Key).map(|(_, key, _)| key.as_str())
+        self.places().filter(|(scope, _)| *scope == Scope::Key).map(|(_, key)| key.as_str())
+    }
+
+    /// The scope of each memo, with the key or the group that it belongs to.
+    pub(crate) fn places(&self) -> impl Iterator<Item = (Scope, &SmolStr)> {
+        self.0.iter().flat_map(|policy| &policy.memos).map(|(scope, name, _)| (*scope, name))
     }
 
     /// Whether it holds no memo.

@@ -1,6 +1,6 @@
 //! Takes quotas out of the ledger and puts them back: over a restart, and while no policy file names them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -8,11 +8,12 @@ use std::time::{Duration, SystemTime};
 use smol_str::SmolStr;
 
 use super::Ledger;
-use crate::model::Instant;
-use crate::policy::MEMO_PARTS;
+use crate::model::{Instant, Scope};
+use crate::policy::{MEMO_PARTS, SavedMemos};
 use crate::quota::book::Book;
 use crate::quota::history::History;
 use crate::quota::out::Running;
+use crate::quota::replay::subject_in;
 use crate::quota::saved::{SavedJudge, SavedQuota, SavedQuotas};
 
 /// How long a quota that no policy file names is remembered, and how many such there may be.
@@ -145,7 +146,7 @@ impl Book {
         let grants = saved.history.grants();
         let uncharged = &grants[grants.len() - saved.uncharged.min(adopted)..];
         let has_local_memos = self.remote.is_none() || self.rules.fallback.is_some();
-        for grant in uncharged.iter().filter(|grant| has_local_memos && !grant.is_stored) {
+        for grant in uncharged.iter().filter(|grant| has_local_memos && !grant.is_leased) {
             if let Some(want) = grant.want() {
                 self.local_judge().impose(grant.at, &want, Running::default());
             }
@@ -153,6 +154,30 @@ impl Book {
         let [known, known_to_share, _] =
             saved.judges.each_ref().map(|judge| judge.as_ref().map(|judge| &judge.links[..]));
         self.catch_up(now, known.unwrap_or_default(), known_to_share.unwrap_or_default());
+        if let Some(judge) = saved.judges[0].as_ref().filter(|judge| judge.links.is_empty() && is_untouched) {
+            self.infer_history(now, &judge.parts);
+        }
+    }
+
+    /// Format 1 has memos but no history. The units that they hold against each place are recorded as granted now.
+    fn infer_history(&mut self, now: Instant, parts: &[SavedMemos]) {
+        let judge = &mut self.rules.judge;
+        if self.remote.is_some() {
+            parts.iter().for_each(|part| judge.chain_mut().restore_memos(part));
+        }
+        // Narrowest first, since a subject's units count for the whole quota too.
+        let (places, mut recorded) = (BTreeSet::from_iter(parts.iter().flat_map(SavedMemos::places)), 0);
+        for (scope, name) in places {
+            let used = judge.units_used(now, scope, name);
+            let (subject, units) = match scope {
+                Scope::All => (None, used.saturating_sub(recorded)),
+                _ => (Some(subject_in(scope, name)), used),
+            };
+            if units > 0 {
+                self.history.record(now, subject, units, false);
+                recorded += units;
+            }
+        }
     }
 
     /// Charges the history to the links in this process that are new, being neither `known` nor `known_to_share`.
@@ -161,7 +186,7 @@ impl Book {
         let (judge, known, usage): (_, _, fn(&History) -> _) = match (&self.remote, &mut self.rules.fallback)
         {
             (None, _) => (&mut self.rules.judge, known, History::usage),
-            (Some(_), Some(share)) => (share, known_to_share, History::unstored_usage),
+            (Some(_), Some(share)) => (share, known_to_share, History::unleased_usage),
             (Some(_), None) => return,
         };
         let links = judge.links_other_than(known);

@@ -38,7 +38,6 @@ impl Ledger {
         let (answers, overruled) = match result {
             Ok(decided) => {
                 remote.succeeded(name, &decided);
-                book.history.mark_stored(batch.began());
                 if book.history.seen.as_ref().is_none_or(|seen| !seen.is_of_same_commit(&decided.seen)) {
                     book.history.seen = Some(decided.seen);
                 }

@@ -6,7 +6,7 @@ use super::serve::Obstacle;
 use super::{Caller, Ledger, Pass, Stage};
 use crate::model::{Admission, Instant, truncated};
 use crate::quota::book::{Hold, Mode};
-use crate::quota::history::{Grant, Granted};
+use crate::quota::history::Granted;
 use crate::quota::line::{Gate, Ticket};
 use crate::quota::request::{self, by_quota};
 use crate::quota::{Quota, TakeError};
@@ -169,11 +169,10 @@ impl Ledger {
             book.out.add(&want);
             book.last_grant = now;
             if want.cost > 0 {
-                let (subject, is_stored) = (Some(want.subject.clone()), book.mode() == Mode::Store);
-                let grant = Grant { at: now, subject, units: want.cost.into(), is_stored };
-                let serial = book.history.record(grant.clone());
+                let is_leased = book.mode() == Mode::Store;
+                let grant = book.history.record(now, Some(want.subject.clone()), want.cost.into(), is_leased);
                 if let Some(granted) = &mut self.granted {
-                    granted.push(Granted { quota: want.name.clone(), serial, grant });
+                    granted.push(Granted { quota: want.name.clone(), grant });
                 }
             }
             book.counts.granted += 1;

@@ -1,6 +1,7 @@
 //! What goes into an exchange, and what comes out of it.
 
-use super::recovery::{ClockReading, Seen};
+use super::clock::ClockReading;
+use super::recovery::Seen;
 use crate::model::{Instant, Pause};
 use crate::quota::Quota;
 use crate::quota::ledger::Report;
@@ -20,18 +21,14 @@ pub(in crate::quota) struct Batch {
     pub(super) spent: Vec<Spent>,
     pub(super) given_back: Vec<u64>,
     pub(super) reports: Vec<Reported>,
-    /// It has every lease that was spent by then.
-    pub(super) began: Option<Instant>,
+    /// How many units this process had granted when it was made up, those of `spent` included.
+    pub(super) own_units: u64,
     pub(super) asks: Vec<(Ticket, Quota)>,
     /// The leases in hand, to be renewed and checked again.
     pub(super) held: Vec<(u64, Quota)>,
 }
 
 impl Batch {
-    pub fn began(&self) -> Instant {
-        self.began.unwrap_or(Instant::MIN)
-    }
-
     /// Whether it only looks at the store.
     pub(super) fn is_empty(&self) -> bool {
         !self.has_news() && self.asks.is_empty() && self.held.is_empty()
@@ -73,11 +70,4 @@ pub(in crate::quota) struct Decided {
     pub(super) clock: ClockReading,
     /// What was found wrong with the store, and made up for.
     pub(super) warnings: Vec<&'static str>,
-}
-
-/// This process's clock just before and just after the server read its own.
-#[derive(Clone, Copy)]
-pub(super) struct Timing {
-    pub sent: Instant,
-    pub received: Instant,
 }

@@ -6,9 +6,12 @@
 //! it or gives it back. One that runs out is charged, since its holder may have used it and died.
 //!
 //! Beside the memos the store keeps [`logs`] of what was granted, which are charged to a new policy. [`recovery`]
-//! puts them back if the store loses them.
+//! puts them back if the store loses them, and [`clock`] cancels the steps of its clock.
 
+mod charges;
+mod clock;
 mod decide;
+mod exchange;
 mod logs;
 mod messages;
 #[cfg(feature = "redis")]
@@ -40,6 +43,6 @@ const LEASE: Duration = Duration::from_secs(2);
 pub(super) type RemoteId = u64;
 
 /// A number that no other process will draw.
-fn unique() -> u64 {
+pub(super) fn unique() -> u64 {
     RandomState::new().hash_one(())
 }

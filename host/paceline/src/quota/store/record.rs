@@ -19,7 +19,7 @@ const FORMAT: u8 = 1;
 /// Rewritten by every commit, so comparing it alone finds any conflict. Instants are the server's.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Header {
-    pub epoch: Epoch,
+    epoch: Epoch,
     /// The number of commits.
     pub serial: u64,
     /// Of the last commit. The policies' time never goes back, even if the server's does.
@@ -38,7 +38,7 @@ pub(super) struct Header {
 impl Header {
     pub fn new(now: Instant) -> Self {
         Self {
-            epoch: Epoch::new(now),
+            epoch: Epoch { id: unique(), began: now, reopened: false },
             serial: 0,
             now: None,
             reach: Duration::ZERO,
@@ -50,20 +50,12 @@ impl Header {
     }
 }
 
-/// A stretch of time in which the store is not known to have lost anything.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Epoch {
-    pub id: u64,
-    /// Whatever was lost was charged before this.
-    pub began: Instant,
-    /// Format 1 has a flag here, which is not read.
-    unused: bool,
-}
-
-impl Epoch {
-    pub fn new(now: Instant) -> Self {
-        Self { id: unique(), began: now, unused: false }
-    }
+/// When the header was begun. A release that keeps no log notices a loss of data by it.
+#[derive(Serialize, Deserialize)]
+struct Epoch {
+    id: u64,
+    began: Instant,
+    reopened: bool,
 }
 
 /// A take that a process holds, or is in line for.

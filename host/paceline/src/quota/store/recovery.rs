@@ -1,76 +1,71 @@
-//! What an exchange does about a store that has lost data, evicted keys or had its clock stepped.
+//! Finds the grants that a store lacks, because it lost them or was never told.
 //!
-//! Each process remembers the whole quota's usage as it last saw it, and its own grants with their subjects. On
-//! finding that the store has lost some, it puts back what no other process has yet. No more is charged than was
-//! lost, but a lost call whose process is gone is charged to every subject, since it could have been any.
+//! The store counts the units that it has from each [`Origin`]. A process remembers those counts and the whole
+//! quota's usage as it last saw them, and its own grants with their subjects. It puts back whatever its counts have
+//! beyond the store's, so nothing is put back twice, by however many processes. A lost unit whose own process is
+//! gone has no subject, and is charged to every one.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::logs::{FleetLog, KEEP_ALL, Recovery};
-use super::messages::Timing;
-use super::record::{Epoch, Header};
-use super::{LEASE, unique};
-use crate::model::{Instant, nanos};
-use crate::quota::history::{Grant, History};
+use super::LEASE;
+use super::logs::{Counted, FleetLog};
+use super::record::Header;
+use crate::model::Instant;
+use crate::quota::history::{Grant, History, Origin};
 use crate::quota::judge::translate;
 use crate::quota::usage::Usage;
 
-/// How long a store that is new, or has lost data, grants nothing. Every process with something to put back looks
-/// more often than this.
+/// How long a store that is new, or has lost data, grants nothing. Any lease that it lost has run out by then, and
+/// every process has looked at it.
 pub(super) const RECOVERY_PAUSE: Duration = LEASE;
-/// A clock that is off by more than this, and by a thousandth of the time between two looks, has been stepped.
-const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
-const MAX_RECOVERIES: usize = 16;
 
 /// A store's header as this process last saw it. Part of the state format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::quota) struct Seen {
-    epoch: Epoch,
+    log_id: u64,
     serial: u64,
     reach: Duration,
-    log_id: u64,
-    units: u64,
-    /// On the store's timeline, as is `unlogged_until`.
+    /// The instants in these are on the store's timeline.
     usage: Usage,
+    origins: BTreeMap<Origin, Counted>,
+    horizon: Option<Instant>,
     unlogged_until: Option<Instant>,
     /// One moment, on the store's timeline and on this process's.
     anchor: (Instant, Instant),
-    /// The store had been told of this process's grants up to then, on its clock.
-    told_until: Instant,
 }
 
 impl Seen {
-    pub(super) fn new(
-        header: &Header,
-        log: &FleetLog,
-        anchor: (Instant, Instant),
-        told_until: Instant,
-    ) -> Self {
+    pub(super) fn new(header: &Header, log: &FleetLog, anchor: (Instant, Instant)) -> Self {
         Self {
-            epoch: header.epoch,
+            log_id: log.id,
             serial: header.serial,
             reach: header.reach,
-            log_id: log.id,
-            units: log.units,
             usage: log.all.usage.clone(),
+            origins: log.origins.clone(),
+            horizon: log.horizon,
             unlogged_until: log.unlogged_until,
             anchor,
-            told_until,
         }
     }
 
     pub fn is_of_same_commit(&self, other: &Self) -> bool {
-        (self.epoch.id, self.serial) == (other.epoch.id, other.serial)
+        (self.log_id, self.serial, &self.origins) == (other.log_id, other.serial, &other.origins)
     }
 
     pub fn is_empty(&self) -> bool {
         self.usage.last().is_none() && self.unlogged_until.is_none()
     }
 
-    pub fn includes(&self, grant: &Grant) -> bool {
-        grant.is_stored && grant.at <= self.told_until
+    /// How many of the grant's units the store did not have.
+    pub fn units_missing_of(&self, grant: &Grant) -> u64 {
+        match self.origins.get(&grant.origin) {
+            Some(counted) => grant.number.saturating_sub(counted.in_all).min(grant.units),
+            None if self.horizon.is_some_and(|horizon| grant.at <= self.local(horizon)) => 0,
+            None => grant.units,
+        }
     }
 
     /// The fleet's usage, on this process's timeline.
@@ -78,143 +73,90 @@ impl Seen {
         self.usage.iter().map(|(at, units)| (self.local(at), units))
     }
 
-    /// Until when, on this process's clock, a loss of what it saw would matter to the policies.
-    pub(super) fn matters_until(&self) -> Option<Instant> {
-        self.usage.last().map(|last| last + self.reach).max(self.unlogged_until).map(|at| self.local(at))
-    }
-
     pub fn shift(&mut self, shift: impl Fn(Instant) -> Instant) {
-        (self.anchor.1, self.told_until) = (shift(self.anchor.1), shift(self.told_until));
+        self.anchor.1 = shift(self.anchor.1);
     }
 
     fn local(&self, at: Instant) -> Instant {
         translate(at, self.anchor.0, self.anchor.1)
     }
-}
 
-/// The store's time at an earlier exchange, by which a step of its clock is noticed.
-#[derive(Clone, Copy)]
-pub(super) struct ClockReading {
-    pub log_id: u64,
-    pub time: Instant,
-    pub sent: Instant,
-}
-
-/// The policies' time, given the server's. A step of the server's clock is cancelled from then on.
-pub(super) fn read_clock(
-    server: Instant,
-    header: &Header,
-    log: &mut FleetLog,
-    (earlier, timing): (Option<ClockReading>, Timing),
-) -> Instant {
-    let time = Instant::from_nanos(server.as_nanos().saturating_add_signed(log.clock_offset));
-    let last_commit = header.now.unwrap_or(Instant::MIN);
-    let signed = |span| i64::try_from(nanos(span)).unwrap_or(i64::MAX);
-    if last_commit - time > CLOCK_TOLERANCE {
-        log.clock_offset = log.clock_offset.saturating_add(signed(last_commit - time));
-    } else if let Some(earlier) = earlier.filter(|earlier| earlier.log_id == log.id) {
-        let elapsed = timing.received - earlier.sent;
-        let expected = (earlier.time + elapsed).max(last_commit);
-        if time - expected > CLOCK_TOLERANCE + elapsed / 1000 {
-            log.clock_offset = log.clock_offset.saturating_sub(signed(time - expected));
-            // The server expires records by its own clock.
-            log.evictable_units = log.units;
-            return expected;
+    /// Puts back the usage that the store no longer has, without its subjects. True if the store has lost anything.
+    /// `now` is this moment on the process's timeline and on the store's.
+    pub(super) fn restore(&self, header: &mut Header, log: &mut FleetLog, now: (Instant, Instant)) -> bool {
+        let is_same_log = log.id == self.log_id;
+        let to_store = |at| if is_same_log { at } else { translate(self.local(at), now.0, now.1) };
+        let has_none = !is_same_log && !self.origins.keys().any(|origin| log.origins.contains_key(origin));
+        let mut missing = 0;
+        for (&origin, seen) in &self.origins {
+            let last = seen.last.map(to_store);
+            if !log.has_dropped(origin, last) {
+                let counted = log.origins.entry(origin).or_default();
+                missing += seen.in_all.saturating_sub(counted.in_all);
+                (counted.in_all, counted.last) = (counted.in_all.max(seen.in_all), counted.last.max(last));
+            }
         }
+        if has_none {
+            (missing, log.horizon) = (self.usage.total(), log.horizon.max(self.horizon.map(to_store)));
+        }
+        for (at, units) in self.usage.latest(missing) {
+            log.all.add_uncharged([(to_store(at), units)]);
+            log.unattributed.add(to_store(at), units);
+            log.units += units;
+            log.restored_units += units;
+        }
+
+        let unlogged_until = self.unlogged_until.map(to_store).filter(|until| !is_same_log && *until > now.1);
+        let has_lost = missing > 0 || unlogged_until.is_some() || is_same_log && header.serial < self.serial;
+        if has_lost {
+            header.reach = header.reach.max(self.reach);
+            // Charges that no log had cannot be put back, and are waited out.
+            header.closed_until = header.closed_until.max(unlogged_until).max(Some(now.1 + RECOVERY_PAUSE));
+        }
+        has_lost
     }
-    time.max(last_commit)
 }
 
-/// Takes in the server's count of evicted keys. True if it has evicted some since it was last asked.
-pub(super) fn note_evictions(log: &mut FleetLog, evicted_keys: u64) -> bool {
-    let before = log.evicted_keys.replace(evicted_keys);
-    // The count starts again with the server.
-    let has_evicted = evicted_keys > 0 && before.is_some_and(|before| before != evicted_keys);
-    if has_evicted {
-        log.evictable_units = log.units;
-    }
-    has_evicted
-}
-
-/// This process's grants that a store has lost, on the store's timeline.
-#[derive(Default)]
-pub(super) struct Lost {
-    /// Those that are in the whole quota's usage again, and are still to be added to their subjects'.
-    pub attributed: Vec<Grant>,
-    /// Those that this process never saw there.
-    pub unconfirmed: Vec<Grant>,
-}
-
-/// If the store has lost what `history` saw in it, puts back the whole quota's usage and says what else to add.
-/// `to_store` gives the store's time for one of this process's, and grants after `until` are left for later.
-pub(super) fn recover(
-    header: &mut Header,
+/// Counts the grants of `history` that the store lacks as its own, and adds them to the whole quota's log. Gives
+/// them on the store's timeline, to be added to their subjects' logs.
+///
+/// `totals` says how many units of each origin are to be there, and `now` is as for [`Seen::restore`].
+pub(super) fn claim(
     log: &mut FleetLog,
     history: &History,
-    (now, until): (Instant, Instant),
-    to_store: impl Fn(Instant) -> Instant,
-) -> Option<Lost> {
-    let own = history.grants().iter().filter(|grant| grant.is_stored && grant.at <= until);
-    let on_store = |grant: &Grant| Grant { at: to_store(grant.at), ..grant.clone() };
-    let Some(seen) = &history.seen else {
-        // Its state was saved before its first exchange, so only an empty store shows a loss.
-        let unconfirmed: Vec<_> = own.take_while(|_| log.units == 0).map(on_store).collect();
-        return (!unconfirmed.is_empty()).then(|| Lost { unconfirmed, ..Lost::default() });
-    };
-    if seen.epoch.id == header.epoch.id && header.serial >= seen.serial {
-        return None;
-    }
-    let recovery = recovery_of(seen, header, log, now);
-    let (survived, survived_until) = recovery.survived;
-    let missing = seen.units.saturating_sub(recovery.restored);
-    recovery.restored += missing;
-    for (at, units) in seen.usage.latest(missing) {
-        let at = to_store(seen.local(at));
-        log.all.add_uncharged([(at, units)]);
-        log.unattributed.add(at, units);
-        log.units += units;
-    }
-    header.reach = header.reach.max(seen.reach);
-    if survived == 0 {
-        let unlogged_until = seen.unlogged_until.map(|until| to_store(seen.local(until)));
-        header.closed_until = header.closed_until.max(unlogged_until);
-    }
-
-    let oldest = survived_until.unwrap_or(now - KEEP_ALL.max(seen.reach));
-    let mut unclaimed = seen.units.saturating_sub(survived);
-    let mut lost = Lost::default();
-    for grant in own.rev() {
-        let moved = on_store(grant);
-        if !seen.includes(grant) {
-            lost.unconfirmed.push(moved);
-        } else if moved.at > oldest && unclaimed > 0 && grant.subject.is_some() {
-            let units = grant.units.min(unclaimed);
-            unclaimed -= units;
-            log.unattributed.remove(moved.at, units);
-            lost.attributed.push(Grant { units, ..moved });
+    totals: impl Iterator<Item = (Origin, u64, Instant)>,
+    now: (Instant, Instant),
+) -> Vec<Grant> {
+    let to_store = |at| translate(at, now.0, now.1);
+    let mut claimed = Vec::new();
+    for (origin, total, last) in totals {
+        let known = log.origins.get(&origin).copied();
+        let Counted { in_all, by_subject, .. } = known.unwrap_or_default();
+        if by_subject >= total || log.has_dropped(origin, Some(to_store(last))) {
+            continue;
         }
+        let horizon = log.horizon.filter(|_| known.is_none());
+        let (mut uncounted, mut unclaimed) = (total.saturating_sub(in_all), total - by_subject);
+        for grant in
+            history.grants().iter().rev().filter(|grant| grant.origin == origin && grant.number <= total)
+        {
+            let (at, units) = (to_store(grant.at), grant.units.min(unclaimed));
+            if units == 0 || Some(at) <= horizon {
+                break;
+            }
+            let new = units.min(uncounted);
+            (uncounted, unclaimed) = (uncounted - new, unclaimed - units);
+            log.all.add_uncharged([(at, new)]);
+            log.units += new;
+            if grant.subject.is_some() {
+                log.unattributed.remove(at, units - new);
+            }
+            claimed.push(Grant { at, units, ..grant.clone() });
+        }
+        log.origins.insert(
+            origin,
+            Counted { in_all: in_all.max(total), by_subject: total, last: Some(to_store(last)) },
+        );
     }
-    Some(lost)
-}
-
-/// The record of the loss of `seen`'s epoch, which the first process to notice that loss begins.
-fn recovery_of<'a>(
-    seen: &Seen,
-    header: &mut Header,
-    log: &'a mut FleetLog,
-    now: Instant,
-) -> &'a mut Recovery {
-    if let Some(index) = log.recoveries.iter().position(|recovery| recovery.epoch == seen.epoch.id) {
-        return &mut log.recoveries[index];
-    }
-    let is_older_copy = log.id == seen.log_id && header.epoch.began <= seen.epoch.began;
-    let survived = if is_older_copy { (log.units, header.now) } else { (0, None) };
-    if is_older_copy {
-        // So that the other processes notice too, however many commits follow.
-        header.epoch = Epoch::new(now);
-    }
-    header.closed_until = header.closed_until.max(Some(now + RECOVERY_PAUSE));
-    log.loss = unique();
-    log.recoveries.drain(..log.recoveries.len().saturating_sub(MAX_RECOVERIES - 1));
-    log.recoveries.push_mut(Recovery { epoch: seen.epoch.id, survived, restored: survived.0 })
+    claimed
 }

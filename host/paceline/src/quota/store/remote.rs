@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use super::clock::ClockReading;
 use super::messages::{Reported, Spent};
-use super::recovery::{ClockReading, Seen};
 use super::{Batch, Decided, LEASE, Lease, RemoteId, unique};
 use crate::config::StoreUrl;
 use crate::model::{Instant, Outcome, Printable};
@@ -15,7 +15,8 @@ use crate::status::PolicyStatus;
 
 /// While the store is away, it is tried as long after as it has been away, within these bounds.
 const RETRY: (Duration, Duration) = (Duration::from_millis(100), POLL_INTERVAL);
-/// How often the store is looked at while a loss of its data would matter. It is well within the pause that follows a loss.
+/// How often an idle process looks at the store, so that it can put back what the store loses. It is well within
+/// the pause that follows a loss.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// The most reports that wait for the store. Later ones are dropped.
@@ -90,26 +91,20 @@ impl Remote {
     }
 
     /// When the next exchange is due.
-    pub(super) fn due(&self, now: Instant, holds: &[Hold], history: &History) -> Option<Instant> {
+    pub(super) fn due(&self, now: Instant, holds: &[Hold]) -> Instant {
         if let Some(outage) = &self.outage {
-            return Some(outage.retry_at);
+            return outage.retry_at;
         }
-        let has_news = self.pending.has_news() || history.has_unstored();
-        let Some(last) =
-            self.clock.filter(|_| !has_news && holds.iter().all(|hold| hold.backing != Backing::Asked))
-        else {
-            return Some(now);
-        };
+        let has_news = self.pending.has_news() || holds.iter().any(|hold| hold.backing == Backing::Asked);
+        let Some(last) = self.clock.filter(|_| !has_news) else { return now };
         let leases = holds.iter().filter_map(Hold::lease).filter(|lease| now < lease.until);
-        let matters_until = history.seen.as_ref().and_then(Seen::matters_until);
-        let poll = Some(last.sent + POLL_INTERVAL).filter(|poll| Some(*poll) < matters_until);
-        leases.map(|lease| lease.until - LEASE / 2).chain(poll).min()
+        leases.map(|lease| lease.until - LEASE / 2).fold(last.timing.sent + POLL_INTERVAL, Instant::min)
     }
 
-    pub(super) fn begin(&mut self, now: Instant, holds: &[Hold]) -> Batch {
+    pub(super) fn begin(&mut self, holds: &[Hold], history: &History) -> Batch {
         let asked = holds.iter().filter(|hold| hold.backing == Backing::Asked);
         Batch {
-            began: Some(now),
+            own_units: history.own().1,
             asks: asked.map(|hold| (hold.ticket, hold.want.clone())).collect(),
             held: holds.iter().filter_map(|hold| Some((hold.lease()?.id, hold.want.at_once()))).collect(),
             ..std::mem::take(&mut self.pending)
@@ -120,7 +115,7 @@ impl Remote {
         self.clock = Some(decided.clock);
         self.in_doubt =
             self.pending.reports.iter().any(|reported| reported.report.outcome == Outcome::Throttled);
-        let (warnings, now) = (&decided.warnings, decided.clock.sent);
+        let (warnings, now) = (&decided.warnings, decided.clock.timing.sent);
         let is_repeat = |(last, at): &(Vec<_>, Instant)| last == warnings && now - *at < WARNING_INTERVAL;
         if !warnings.is_empty() && !self.warned.as_ref().is_some_and(is_repeat) {
             tracing::warn!(quota = %Printable(name), store = %self.status.url, "{}", warnings.join("; "));

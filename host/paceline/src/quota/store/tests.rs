@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use smol_str::SmolStr;
 
+use super::clock::Timing;
 use super::decide::{Decision, decide};
-use super::messages::Timing;
 use super::record::{Place, Snapshot, Writes};
 use super::recovery::RECOVERY_PAUSE;
 use super::{Batch, Decided};
@@ -85,10 +85,8 @@ impl Process {
         let book = self.ledger.stored_book(&NAME, id).unwrap();
         let remote = book.remote.as_mut().unwrap();
         self.step = match std::mem::replace(&mut self.step, Step::Idle) {
-            Step::Idle if remote.due(now, &book.holds, &book.history).is_none_or(|due| due > now) => {
-                Step::Idle
-            }
-            Step::Idle => Step::Read(remote.begin(now, &book.holds), Vec::new()),
+            Step::Idle if remote.due(now, &book.holds) > now => Step::Idle,
+            Step::Idle => Step::Read(remote.begin(&book.holds, &book.history), Vec::new()),
             Step::Read(batch, more) => {
                 let read = |place: Place| (place.clone(), server.records.get(&place).cloned());
                 let snapshot = Snapshot {

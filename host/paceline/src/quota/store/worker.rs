@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
+use super::clock::Timing;
 use super::decide::{Decision, decide};
-use super::messages::Timing;
 use super::server::Server;
 use super::{Batch, Decided, RemoteId};
 use crate::config::StoreUrl;
@@ -48,11 +48,11 @@ impl Worker {
             let now = state.now();
             let book = state.ledger.stored_book(&self.name, self.id)?;
             let remote = book.remote.as_mut()?;
-            match remote.due(now, &book.holds, &book.history) {
-                Some(due) if due <= now => return Some(remote.begin(now, &book.holds)),
-                Some(due) => drop(self.shared.changed.wait_for(&mut state, due - now)),
-                None => self.shared.changed.wait(&mut state),
+            let due = remote.due(now, &book.holds);
+            if due <= now {
+                return Some(remote.begin(&book.holds, &book.history));
             }
+            self.shared.changed.wait_for(&mut state, due - now);
         }
         None
     }

@@ -123,6 +123,32 @@ fn what_happened_to_the_files_while_it_was_down_arrives_with_its_cause() {
     assert_eq!(site.summary(), ["edited changed", "new listed", "removed deleted", "same listed"]);
 }
 
+#[test]
+fn what_cannot_be_read_at_the_start_is_not_deleted_and_hides_no_other_removal() {
+    let site = Site::new("");
+    ["files/hidden/a", "files/removed"].iter().for_each(|name| site.write(name, "one"));
+    assert_eq!(site.finish(ONCE, "").0, 0);
+    site.take_summary();
+    fs::remove_file(site.path("files/removed")).unwrap();
+    // A loop, since root can read any folder.
+    fs::remove_dir_all(site.path("files/hidden")).unwrap();
+    site.link("files/hidden", "hidden");
+    assert_eq!(site.finish(ONCE, "").0, 2);
+    assert_eq!(site.summary(), ["removed deleted"]);
+}
+
+#[test]
+fn a_file_that_returns_unchanged_runs_although_its_deletion_gave_up() {
+    let site = Site::new(GIVE_UP);
+    site.write("files/a", "one");
+    assert_eq!(site.finish(ONCE, "").0, 1);
+    site.rename("files/a", "a");
+    assert_eq!(site.finish(ONCE, "").0, 1);
+    site.rename("a", "files/a");
+    assert_eq!(site.finish(ONCE, "").0, 1);
+    assert_eq!(Vec::from_iter(site.runs().iter().map(|run| &run.cause)), ["listed", "deleted", "changed"]);
+}
+
 const ONCE: &str = "--dir files --state state --once";
 const GIVE_UP: &str = r#"echo '{"outcome":"terminal"}'"#;
 const LARGE: usize = 2 << 20;

@@ -2,11 +2,14 @@
 
 use std::fs;
 use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use paceline::quota::Quota;
 use paceline::status::WaitsFor;
 use paceline::{BuildError, Cause, Done, Event, Failure, Run, State, StateError, Why};
 use paceline_test_support::in_repository;
+use tokio::sync::Notify;
 
 use crate::harness::*;
 
@@ -45,21 +48,37 @@ async fn a_save_that_failed_is_made_when_it_can_be_with_no_further_change() {
     assert_eq!(saved_keys(), 1);
 }
 
-/// Each life is a copy of the last one's files, as they were while its runs were in flight and before any save.
-#[tokio::test(start_paused = true)]
-async fn a_key_in_whose_runs_the_process_keeps_dying_backs_off_and_the_others_do_not() {
-    let reconcile = async |run: Run| if run.key() == "poison" { pending().await } else { succeed(run).await };
-    let (mut folder, mut runs) = (tempfile::tempdir().unwrap(), Vec::new());
-    for _ in 0..6 {
-        let builder = builder(HOUR_BACKOFF).state_file(folder.path().join("state")).save_every(SECOND * 600);
-        let live = Live::start(builder, reconcile).await;
-        ["poison", "innocent"].into_iter().for_each(|key| live.send(key, Cause::Listed));
-        live.until(1).await;
-        runs.push((live.starts("poison").len(), live.starts("innocent").len()));
-        if let Some(error) = live.handle.explain("poison").unwrap().last_error {
-            assert_eq!(error, "the process died during each of its last 3 runs");
+/// In each life, `poison` kills the process a second into its run, and `innocent` needs two seconds. The next life
+/// has the files as they were at that moment. Gives whether the process died, and whether `innocent` got done.
+async fn lives(policy_file: &str, poison: impl Fn(usize) -> Event) -> Vec<(bool, bool)> {
+    let (mut folder, mut lives) = (tempfile::tempdir().unwrap(), Vec::new());
+    for life in 0..6 {
+        let (died, done) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
+        let (die, finish) = (died.clone(), done.clone());
+        let reconcile = move |run: Run| {
+            let (die, finish) = (die.clone(), finish.clone());
+            async move {
+                tokio::time::sleep(SECOND).await;
+                if run.key() == "poison" && life > 0 {
+                    die.notify_one();
+                    return pending().await;
+                }
+                tokio::time::sleep(SECOND).await;
+                finish.fetch_or(run.key() == "innocent", SeqCst);
+                Ok(Done::ok())
+            }
+        };
+        let builder = builder(policy_file).state_file(folder.path().join("state")).save_every(SECOND * 600);
+        let live = Live::start(builder.wait_for_sync(), reconcile).await;
+        live.handle.send(poison(life)).unwrap();
+        live.send("innocent", Cause::Listed);
+        live.handle.synced();
+        let died = tokio::time::timeout(SECOND * 5, died.notified()).await.is_ok();
+        lives.push((died, done.load(SeqCst)));
+        if !died {
+            tokio::time::timeout(SECOND * 5, live.stop()).await.expect("no run is in flight");
+            continue;
         }
-
         let next = tempfile::tempdir().unwrap();
         for file in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), next.path().join(file.file_name())).unwrap();
@@ -67,7 +86,33 @@ async fn a_key_in_whose_runs_the_process_keeps_dying_backs_off_and_the_others_do
         live.crash().await;
         folder = next;
     }
-    assert_eq!(runs, [(1, 1), (1, 1), (1, 1), (1, 1), (0, 1), (0, 1)]);
+    lives
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_in_whose_runs_the_process_keeps_dying_backs_off_and_the_one_beside_it_does_not() {
+    let edited_once = |life: usize| Event::new("poison", Cause::Listed).version(life.min(1).to_string());
+    let sent_each_time = |_| Event::new("poison", Cause::Changed);
+    for lives in [lives(HOUR_BACKOFF, edited_once).await, lives("", sent_each_time).await] {
+        let (died, done): (Vec<_>, Vec<_>) = lives.into_iter().unzip();
+        assert_eq!(died, [false, true, true, true, true, false]);
+        assert!(done[5]);
+    }
+}
+
+#[tokio::test]
+async fn a_state_file_is_guarded_under_another_name_and_after_its_folder_was_made_anew() {
+    let folder = tempfile::tempdir().unwrap();
+    let (volume, link) = (folder.path().join("volume"), folder.path().join("link"));
+    fs::create_dir(&volume).unwrap();
+    let first = Live::start(builder("").state_file(volume.join("state")), give_up).await;
+    fs::remove_dir_all(&volume).unwrap();
+    fs::create_dir(&volume).unwrap();
+    first.handle.save_state_file().unwrap();
+
+    std::os::unix::fs::symlink(volume.join("state"), &link).unwrap();
+    let error = builder("").state_file(link).build().await.unwrap_err();
+    assert!(matches!(error, BuildError::State(StateError::InUse { .. })), "{error}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -103,7 +148,7 @@ async fn another_program_gives_each_failing_key_one_early_run_after_other_work_a
     same.until(60).await;
     assert_eq!(same.runs(), 0);
 
-    let order = std::sync::Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let order = Arc::new(parking_lot::Mutex::new(Vec::new()));
     let log = order.clone();
     let logged = move |run: Run| {
         log.lock().push((run.key().to_owned(), run.why()));

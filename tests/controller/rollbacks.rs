@@ -110,8 +110,23 @@ async fn a_rollback_outlasts_restarts_until_the_file_changes() {
 }
 
 #[tokio::test]
-async fn a_restart_does_not_end_a_probation() {
+async fn a_crash_ends_no_probation_and_the_rollback_then_undoes_only_the_harmful_change_and_those_after_it() {
     let folder = tempfile::tempdir().unwrap();
-    after_a_harmful_edit(folder.path()).await.stop().await;
-    provoke_a_rollback(&Live::start(watching(folder.path()), succeed).await).await;
+    let file = folder.path().join("p.toml");
+    fs::write(&file, format!("{LIMIT}workers = 50")).unwrap();
+    let live = Live::start(watching(folder.path()).save_every(PATIENCE), succeed).await;
+    let edits =
+        ["workers = 2".into(), format!("{TOO_FEW_MEMOS}workers = 2"), format!("{TOO_FEW_MEMOS}workers = 3")];
+    for (swaps, edit) in (1..).step_by(2).zip(edits) {
+        fs::write(&file, format!("{LIMIT}{edit}")).unwrap();
+        until("the swap", || live.handle.status().swaps == swaps).await;
+        // What is applied by hand ends with the process.
+        live.handle.apply(config(&format!("{LIMIT}{edit}\nmax_keys = 999")), "by hand").await.unwrap();
+    }
+    live.crash().await;
+
+    let live = Live::start(watching(folder.path()), succeed).await;
+    send_many(&live, "new", 20);
+    until("the rollback", || live.handle.status().automatic_rollbacks == 1).await;
+    assert_eq!(live.handle.config(), config(&format!("{LIMIT}workers = 2")));
 }

@@ -63,6 +63,16 @@ async fn a_number_that_is_set_is_a_hard_cap_and_what_it_holds_up_is_reported() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keys_behind_runs_that_keep_turning_slow_are_reported_too() {
+    let live = Live::start(builder(""), hang_if_told).await;
+    send_many(&live, "40", 200);
+    live.until(315).await;
+    let status = live.handle.status();
+    assert!(status.keys.due > 100);
+    assert_eq!(status.starved_keys, status.keys.due);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_source_that_fails_for_30_seconds_makes_the_controller_unready_until_it_works_or_is_dropped() {
     let live = Live::start(builder(""), succeed).await;
     let (source, is_ready) = (live.handle.source("widgets"), || live.handle.status().is_ready());

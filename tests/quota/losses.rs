@@ -171,7 +171,8 @@ async fn saved_grants_are_put_back_once_however_often_they_are_restored_and_the_
 }
 
 #[tokio::test]
-async fn a_restart_puts_back_saved_calls_that_an_older_copy_of_the_store_lacks_even_after_others_have_used_it() {
+async fn a_restart_puts_back_saved_calls_that_an_older_copy_of_the_store_lacks_even_after_others_have_used_it()
+ {
     let mut valkey = Valkey::start();
     let policy_file = each_subject(7, &valkey);
     let first = resumed(&policy_file, None).await;

@@ -47,9 +47,8 @@ impl Folder {
         let mut watch = health.map(|health| Watch::new(self.own_files.clone(), health));
         let mut root = Route::of(&self.path);
 
-        if self.scan_all(&mut root, &mut tree, watch.as_mut(), Cause::Listed)? {
-            handle.delete_unlisted();
-        }
+        self.scan_all(&mut root, &mut tree, watch.as_mut(), Cause::Listed)?;
+        handle.delete_unlisted_where(|key| !tree.is_skipped(Path::new(key)));
         tracing::info!(files = tree.len(), "listed {}", Printable(&self.path.to_string_lossy()));
         handle.synced();
 
@@ -59,19 +58,19 @@ impl Folder {
             let is_same_root = Route::of(&self.path) == root && root.target.is_dir();
             match changed.filter(|changed| is_same_root && !changed.contains(&root.target)) {
                 Some(changed) => tree.scan_changed(&changed),
-                None => drop(self.scan_all(&mut root, &mut tree, Some(&mut watch), Cause::Created)?),
+                None => self.scan_all(&mut root, &mut tree, Some(&mut watch), Cause::Created)?,
             }
         }
     }
 
-    /// Watches and reads the folder that the path leads to now. False if it could not see everything.
+    /// Watches and reads the folder that the path leads to now.
     fn scan_all(
         &self,
         root: &mut Route,
         tree: &mut Tree,
         mut watch: Option<&mut Watch>,
         new: Cause,
-    ) -> anyhow::Result<bool> {
+    ) -> anyhow::Result<()> {
         loop {
             let deadline =
                 Instant::now() + if root.links.is_empty() { Duration::ZERO } else { RELINK_TIMEOUT };
@@ -85,8 +84,8 @@ impl Folder {
                 // Before the listing, so that nothing falls between the two.
                 watch.restart(root);
             }
-            if let Some(is_complete) = tree.scan_all(&root.target, new) {
-                return Ok(is_complete);
+            if tree.scan_all(&root.target, new) {
+                return Ok(());
             }
         }
     }

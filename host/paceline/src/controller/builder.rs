@@ -2,10 +2,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, SystemTime};
 
-use super::last_good::Resumption;
+use super::last_good::WatchedFile;
 use super::lock::Lock;
 use super::program::Program;
-use super::shared::{Core, Services, Shared};
+use super::shared::{Core, OrphanTime, Services, Shared};
 use super::state_file::StateFile;
 use super::swaps::Swaps;
 use super::{Controller, off_thread, registry};
@@ -34,6 +34,7 @@ pub struct Builder {
     pool: Option<Pool>,
     recorder: Option<Recorder>,
     program: Program,
+    orphan_time: Option<OrphanTime>,
 }
 
 enum Policies {
@@ -71,6 +72,7 @@ impl Builder {
             pool: None,
             recorder: None,
             program: Program::default(),
+            orphan_time: None,
         }
     }
 
@@ -138,6 +140,14 @@ impl Builder {
         Self { needed_quotas: names, ..self }
     }
 
+    /// For runs whose work is done by a server, which goes on with it when this process dies. With a state file, a
+    /// key whose run the last process died in does not start until `wait` after the restart.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn runs_outlive_process(self, wait: impl Fn(&Config) -> Duration + Send + Sync + 'static) -> Self {
+        Self { orphan_time: Some(Box::new(wait)), ..self }
+    }
+
     /// Gives `pool` the `balance` policy and the health settings of this controller, and each change to them.
     pub fn pool(self, pool: Pool) -> Self {
         Self { pool: Some(pool), ..self }
@@ -181,15 +191,13 @@ impl Builder {
             journaled.clear();
         }
 
-        let file_config = policy_file.is_some().then(|| Arc::new(config.clone()));
-        let last_good = state.as_ref().and_then(State::last_good).filter(|_| policy_file.is_some());
-        let resumption = last_good.and_then(|last_good| Resumption::new(&config, last_good));
-        let config = match &resumption {
-            Some(Resumption::RolledBack(earlier, _)) => earlier.clone(),
-            _ => config,
+        let (config, file, earlier) = if policy_file.is_some() {
+            let last_good = state.as_ref().and_then(State::last_good);
+            let (file, earlier) = WatchedFile::resume(config, last_good, &self.needed_quotas);
+            (Config::clone(&file.good), Some(file), earlier)
+        } else {
+            (config, None, Vec::new())
         };
-        // The program may have come to need a quota that the earlier policies lack.
-        self.needed_quotas.iter().try_for_each(|name| config.check_defines_quota(name))?;
         let host = Host::live();
         let mut engine = Engine::new(&config, &host)?;
         self.grouping.into_iter().for_each(|grouping| engine.group_by(grouping));
@@ -233,7 +241,7 @@ impl Builder {
                     journal: state_file.as_ref().map(|file| file.journal()),
                 }),
                 inbox: Default::default(),
-                swaps: Swaps::new(source, file_config),
+                swaps: Swaps::new(source, file),
                 host,
                 quotas,
                 pool: self.pool,
@@ -246,6 +254,7 @@ impl Builder {
                 quota_charged: Default::default(),
                 sources: Default::default(),
                 program: self.program,
+                orphan_time: self.orphan_time,
                 state_file: state_file.as_ref().map(Arc::downgrade).unwrap_or_default(),
                 needed_quotas: self.needed_quotas,
             }
@@ -253,7 +262,7 @@ impl Builder {
         shared.install_services(&config)?;
         state.into_iter().for_each(|state| shared.restore_in_place(state));
         shared.resend(journaled);
-        resumption.into_iter().for_each(|resumption| shared.resume_changes(resumption));
+        shared.resume_changes(&earlier);
         // A folder that cannot be written is better found now than at shutdown.
         state_file.iter().try_for_each(|file| file.save(&shared))?;
 

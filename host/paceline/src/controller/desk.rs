@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::Failure;
 use super::shared::Services;
 
 /// Runs at one desk are numbered from 1. Each field holds the latest run that it applies to.
@@ -17,12 +19,21 @@ pub struct Desk {
     /// Its [`Run`](super::Run) has been dropped.
     dropped: AtomicU64,
     changed: Notify,
+    /// How a run that timed out really ended, if it has said.
+    pub late_failure: Mutex<Option<Failure>>,
 }
 
 impl Desk {
     pub fn new(number: usize, services: Arc<Services>) -> Arc<Self> {
-        let (bell, cancelled, dropped, changed) = Default::default();
-        Arc::new(Self { number, services, bell, cancelled, dropped, changed })
+        Arc::new(Self {
+            number,
+            services,
+            bell: Notify::new(),
+            cancelled: AtomicU64::new(0),
+            dropped: AtomicU64::new(0),
+            changed: Notify::new(),
+            late_failure: Mutex::new(None),
+        })
     }
 
     pub fn cancel(&self, serial: u64) {

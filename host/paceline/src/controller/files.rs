@@ -45,6 +45,13 @@ impl FileLock {
             }
         }
     }
+
+    /// False if `FILE.lock` has been removed since, as with its whole folder, or is another file by now.
+    pub fn still_guards(&self, path: &Path) -> bool {
+        let held = self.0.try_clone().and_then(same_file::Handle::from_file);
+        let there = same_file::Handle::from_path(path.with_added_extension("lock"));
+        held.is_ok_and(|held| there.is_ok_and(|there| held == there))
+    }
 }
 
 impl Drop for FileLock {

@@ -76,10 +76,16 @@ impl Handle {
     /// Sends [`Cause::Deleted`](crate::Cause::Deleted) for each key from saved state that no event has named
     /// since. Call it once a source has listed all of its objects, to catch deletions made during downtime.
     pub fn delete_unlisted(&self) {
+        self.delete_unlisted_where(|_| true);
+    }
+
+    /// As [`delete_unlisted`](Self::delete_unlisted), for a source that could list only the keys that `was_listable`
+    /// accepts. That is called under the controller's lock, so it must be quick.
+    pub fn delete_unlisted_where(&self, was_listable: impl Fn(&str) -> bool) {
         let mut cursor = Cursor::default();
         self.shared.in_steps(|engine, now| {
             let Some(events) = engine.unlisted(&mut cursor) else { return false };
-            for event in events {
+            for event in events.into_iter().filter(|event| was_listable(event.key())) {
                 self.shared.services.recorder.iter().for_each(|recorder| recorder.event(now, &event));
                 // The engine holds the key, so no limit can refuse it.
                 let _ = engine.handle_event(now, event);

@@ -45,7 +45,7 @@ struct EventFields {
 
 pub struct Journal {
     path: PathBuf,
-    records_runs: bool,
+    follows_a_death: bool,
     writer: Mutex<Writer>,
 }
 
@@ -66,12 +66,13 @@ impl Journal {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             read => Some(decode(&read?)),
         };
-        let journal = Self { path, records_runs: left.is_some(), writer: Mutex::default() };
+        let journal = Self { path, follows_a_death: left.is_some(), writer: Mutex::default() };
         Ok((journal, left.unwrap_or_default()))
     }
 
-    pub fn records_runs(&self) -> bool {
-        self.records_runs
+    /// Whether the last process left its journal behind.
+    pub fn follows_a_death(&self) -> bool {
+        self.follows_a_death
     }
 
     /// A failure is logged, and stops no work: a full disk must not stop a controller.

@@ -1,7 +1,7 @@
 //! Carries an automatic rollback, or the chance of one, over a restart.
 //!
-//! A restart loads the watched policy file again, whatever became of its last change. So while that change is on
-//! probation, or has been rolled back, saved state holds the policies from before it.
+//! A restart loads the watched policy file again, whatever became of its last change. So while changes of that file
+//! are on probation, or the last has been rolled back, saved state holds what the file said before each.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -11,87 +11,100 @@ use super::swaps::{Log, Step};
 use crate::config::{Config, SavedConfig};
 use crate::engine::{LastGood, RolledBack};
 use crate::model::{Instant, Printable};
-use crate::status::{Change, ChangeKind, Rejection};
+use crate::status::{ChangeKind, Rejection};
 
-/// How a controller that watches a policy file starts, given what saved state says about that file.
-pub enum Resumption {
-    /// The file is what was rolled back, so these policies are in force in its place.
-    RolledBack(Config, Arc<LastGood>),
-    /// The file is in force, on probation, and a rollback would bring back these policies.
-    OnProbation(Config, Arc<LastGood>),
+/// What is known of the watched policy file.
+pub struct WatchedFile {
+    /// What a restart would put in force: what the file says, unless that has been rolled back.
+    pub good: Arc<Config>,
+    /// What the file says, if that has been rolled back.
+    rejected: Option<(Arc<Config>, RolledBack)>,
 }
 
-impl Resumption {
-    pub fn new(file: &Config, last_good: Arc<LastGood>) -> Option<Self> {
-        let Some(config) = last_good.config.load(file).filter(|config| config.validate().is_ok()) else {
-            tracing::warn!("the policies from before the last change of the policy file cannot be restored");
-            return None;
-        };
-        match &last_good.rolled_back {
-            Some(rolled_back) if rolled_back.fingerprint == SavedConfig::fingerprint(file) => {
-                Some(Self::RolledBack(config, last_good))
+impl WatchedFile {
+    pub fn new(config: Arc<Config>) -> Self {
+        Self { good: config, rejected: None }
+    }
+
+    /// Given the file as it is now and what saved state says of it. Also gives the earlier versions that a rollback
+    /// could still bring back, oldest first. Any of them gets the file's `needed_quotas` that it lacks.
+    pub fn resume(
+        file: Config,
+        last_good: Option<&LastGood>,
+        needed_quotas: &[String],
+    ) -> (Self, Vec<Arc<Config>>) {
+        let load = |saved: &SavedConfig| {
+            let mut config = saved.load(&file).filter(|config| config.validate().is_ok())?;
+            for (name, quota) in file.quotas.iter().filter(|(name, _)| needed_quotas.contains(name)) {
+                config.quotas.entry(name.clone()).or_insert_with(|| quota.clone());
             }
-            _ => (config != *file).then_some(Self::OnProbation(config, last_good)),
-        }
+            Some(Arc::new(config))
+        };
+        let earlier = last_good.iter().flat_map(|saved| &saved.earlier).map(load).collect::<Option<Vec<_>>>();
+        let mut earlier = earlier.unwrap_or_else(|| {
+            tracing::warn!("the policies from before the last change of the policy file cannot be restored");
+            Vec::new()
+        });
+        let file = Arc::new(file);
+        let rolled_back = last_good.and_then(|saved| saved.rolled_back.clone());
+        let rolled_back = rolled_back.filter(|bad| bad.fingerprint == SavedConfig::fingerprint(&file));
+        let watched = match earlier.pop_if(|last| rolled_back.is_some() || *last == file) {
+            Some(good) if rolled_back.is_some() => Self { good, rejected: Some(file).zip(rolled_back) },
+            _ => Self::new(file),
+        };
+        (watched, earlier)
+    }
+
+    /// Notes that an automatic rollback has gone back to the file as it was when it said `good`.
+    pub fn reject(&mut self, good: Arc<Config>, rejection: &Rejection) {
+        let replaced = std::mem::replace(&mut self.good, good);
+        let file = self.rejected.take().map_or(replaced, |(file, _)| file);
+        let Rejection { source, reason, .. } = rejection.clone();
+        let fingerprint = SavedConfig::fingerprint(&file);
+        self.rejected = Some((file, RolledBack { fingerprint, source, reason }));
     }
 }
 
 impl Log {
-    /// Notes that the watched file's policies kept faulting, and gave way to `config`.
-    pub fn reject_file(&mut self, config: &Config, source: String, rejection: &Rejection) {
-        let Some(file) = &self.file_config else { return };
-        let rolled_back = RolledBack {
-            fingerprint: SavedConfig::fingerprint(file),
-            at: rejection.at,
-            source: rejection.source.clone(),
-            reason: rejection.reason.clone(),
-        };
-        let config = SavedConfig::new(config, file);
-        self.rejected_file = Some(Arc::new(LastGood { config, source, rolled_back: Some(rolled_back) }));
-    }
-
     /// What saved state is to hold.
     pub fn last_good(&self, now: Instant) -> Option<Arc<LastGood>> {
-        self.rejected_file.clone().or_else(|| {
-            let step = self.steps.iter().find(|step| step.is_file && step.probation.is_running(now))?;
-            let config = SavedConfig::new(&step.config_before, self.file_config.as_ref()?);
-            Some(Arc::new(LastGood { config, source: step.source_before.clone(), rolled_back: None }))
-        })
+        let WatchedFile { good, rejected } = self.file.as_ref()?;
+        let on_probation = self.steps.iter().filter(|step| step.probation.is_running(now));
+        let earlier =
+            on_probation.filter_map(|step| step.file_before.as_ref()).chain(rejected.as_ref().map(|_| good));
+        let file = rejected.as_ref().map_or(good, |(file, _)| file);
+        let earlier: Vec<_> = earlier.map(|config| SavedConfig::new(config, file)).collect();
+        let rolled_back = rejected.as_ref().map(|(_, rolled_back)| rolled_back.clone());
+        (!earlier.is_empty()).then(|| Arc::new(LastGood { earlier, rolled_back }))
     }
 }
 
 impl Shared {
-    /// Puts the record of changes as it was, once the policies that `resumption` asks for are in force.
-    pub fn resume_changes(&self, resumption: Resumption) {
-        match resumption {
-            Resumption::RolledBack(_, last_good) => {
-                let Some(RolledBack { at, source, reason, .. }) = last_good.rolled_back.clone() else {
-                    return;
-                };
-                tracing::error!(
-                    controller = %Printable(&self.name),
-                    "{} is still as it was when it was rolled back, so the earlier policies stay: {}",
-                    Printable(&source),
-                    Printable(&reason)
-                );
-                let mut log = self.swaps.log.lock();
-                let kind = ChangeKind::AutomaticRollback;
-                log.last_change = Change { at: SystemTime::now(), kind, source: last_good.source.clone() };
-                log.last_rejection = Some(Rejection { at: at.max(log.last_change.at), source, reason });
-                log.rejected_file = Some(last_good);
-            }
-            Resumption::OnProbation(before, last_good) => {
-                let probation = self.begin_probation(&before, &self.config());
-                let mut log = self.swaps.log.lock();
-                let step = Step {
-                    config_before: Arc::new(before),
-                    source_before: last_good.source.clone(),
-                    source: log.last_change.source.clone(),
-                    is_file: true,
-                    probation,
-                };
-                log.steps.push_back(step);
-            }
+    /// Puts the file's last changes on probation again, and reports a rollback that still holds.
+    pub fn resume_changes(&self, earlier: &[Arc<Config>]) {
+        let in_force = self.config();
+        for (before, after) in earlier.iter().zip(earlier.iter().skip(1).chain([&in_force])) {
+            let probation = self.begin_probation(before, after);
+            let mut log = self.swaps.log.lock();
+            let source = log.last_change.source.clone();
+            log.steps.push_back(Step {
+                config_before: before.clone(),
+                file_before: Some(before.clone()),
+                source_before: source.clone(),
+                source,
+                probation,
+            });
         }
+        let mut log = self.swaps.log.lock();
+        let rolled_back = log.file.as_ref().and_then(|file| file.rejected.clone());
+        let Some((_, RolledBack { source, reason, .. })) = rolled_back else { return };
+        tracing::error!(
+            controller = %Printable(&self.name),
+            "{} is still as it was when it was rolled back, so the earlier policies stay: {}",
+            Printable(&source),
+            Printable(&reason)
+        );
+        log.last_change.kind = ChangeKind::AutomaticRollback;
+        log.last_rejection = Some(Rejection { at: SystemTime::now(), source, reason });
     }
 }

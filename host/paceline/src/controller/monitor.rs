@@ -16,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 /// It never returns.
 pub async fn watch(shared: &Arc<Shared>) {
-    // Since when every look has found all the workers taken.
+    // Since when every look has found it short of workers. A key may have been due for longer, as while it was down.
     let mut busy_since = None;
     loop {
         let (next_look, is_busy, now) = look_at_runs(shared);
@@ -31,9 +31,10 @@ pub async fn watch(shared: &Arc<Shared>) {
     }
 }
 
-/// Gives when to look again, whether every worker is taken, and the time.
+/// Gives when to look again, whether it is short of workers, and the time.
 fn look_at_runs(shared: &Shared) -> (Option<Instant>, bool, Instant) {
     let (mut core, now) = shared.lock();
+    let is_busy = core.may_start() && (core.engine.has_candidate() || !core.has_room());
     if core.crew.mark_slow_runs(now) {
         shared.wake_driver.notify_one();
     }
@@ -41,7 +42,6 @@ fn look_at_runs(shared: &Shared) -> (Option<Instant>, bool, Instant) {
     core.engine.tallies().stuck_runs += stuck.len() as u64;
     let thresholds = core.crew.runs().flat_map(|(_, run)| [run.started + SLOW_RUN, run.started + STUCK]);
     let next_look = thresholds.map(|at| if at > now { at } else { Instant::MAX }).min();
-    let is_busy = core.may_start() && !core.has_room();
     drop(core);
 
     for key in stuck {

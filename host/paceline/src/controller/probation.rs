@@ -116,33 +116,34 @@ impl Shared {
         let _one_at_a_time = self.swaps.one_at_a_time.lock();
         // Another change may have come meanwhile.
         let Some((changes, reason)) = self.failing_change() else { return };
-        let (source, undoes_file) = {
+        let (source, file_before) = {
             let log = self.swaps.log.lock();
-            let undone = log.steps.range(log.steps.len() - changes..);
-            (log.steps[log.steps.len() - changes].source.clone(), undone.into_iter().any(|step| step.is_file))
+            let first = log.steps.len() - changes;
+            (
+                log.steps[first].source.clone(),
+                log.steps.range(first..).find_map(|step| step.file_before.clone()),
+            )
         };
         let name = Printable(&self.name);
         tracing::error!(controller = %name, "rolling back {}: {}", Printable(&source), Printable(&reason));
         let rolled_back = self.roll_back(ChangeKind::AutomaticRollback, changes);
-
         let rejection = Rejection { at: SystemTime::now(), source, reason };
-        let config = self.config();
+        if let (Ok(_), Some(good)) = (&rolled_back, file_before) {
+            if let Some(file) = &mut self.swaps.log.lock().file {
+                file.reject(good, &rejection);
+            }
+            self.save_now();
+        }
+
         let mut log = self.swaps.log.lock();
         match rolled_back {
-            Ok(source) => {
-                log.automatic_rollbacks += 1;
-                if undoes_file {
-                    log.reject_file(&config, source, &rejection);
-                }
-            }
+            Ok(_) => log.automatic_rollbacks += 1,
             Err(error) => {
                 tracing::error!(controller = %name, "cannot roll back: {}", Printable(&error.to_string()));
                 log.steps.iter_mut().for_each(|step| step.probation.until = Instant::MIN);
             }
         }
         log.last_rejection = Some(rejection);
-        drop(log);
-        self.save_soon();
     }
 }
 

@@ -80,6 +80,15 @@ impl Run {
     pub async fn cancelled(&self) {
         self.desk.cancelled(self.serial).await;
     }
+
+    /// Ends a run that has timed out with `failure`, in place of the timeout.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn end_late(self, failure: super::Failure) {
+        if self.is_cancelled() {
+            *self.desk.late_failure.lock() = Some(failure);
+        }
+    }
 }
 
 impl Drop for Run {

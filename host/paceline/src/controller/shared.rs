@@ -18,6 +18,7 @@ use super::sources::Sources;
 use super::state_file::StateFile;
 use super::swaps::Swaps;
 use crate::balance::Pool;
+use crate::config::Config;
 use crate::engine::Engine;
 use crate::model::{Clock, Event, Instant};
 use crate::policy::Host;
@@ -48,11 +49,15 @@ pub struct Shared {
     pub quota_charged: Notify,
     pub sources: Sources,
     pub program: Program,
+    pub orphan_time: Option<OrphanTime>,
     /// The [`Controller`](super::Controller) owns it, so that a handle does not keep the file locked.
     pub state_file: Weak<StateFile>,
     /// The quotas that its runs are known to take, so that no change may drop them.
     pub needed_quotas: Vec<String>,
 }
+
+/// How long a run's work may go on elsewhere after the process has died.
+pub type OrphanTime = Box<dyn Fn(&Config) -> Duration + Send + Sync>;
 
 /// What a run may use.
 pub struct Services {
@@ -242,6 +247,13 @@ impl Shared {
     /// Has the state file saved although the engine has not changed.
     pub fn save_soon(&self) {
         self.activity[Sleeper::Saver as usize].notify_one();
+    }
+
+    /// Saves to the state file, if there is one. It blocks, and leaves a failure to the saver to report and retry.
+    pub fn save_now(&self) {
+        if self.state_file.upgrade().is_some_and(|file| file.save(self).is_err()) {
+            self.save_soon();
+        }
     }
 
     pub fn set_phase(&self, phase: Phase) {

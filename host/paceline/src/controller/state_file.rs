@@ -18,7 +18,9 @@ use crate::queue::LaterRuns;
 
 /// Saving takes no more than this part of the time, however many keys there are.
 const SHARE_OF_TIME: u32 = 20;
-/// The least time before a failed save is tried again.
+/// A save may have been slow only because the disk or the process stood still.
+const MAX_GAP: Duration = Duration::from_secs(20);
+/// The time before a failed save is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// One controller's hold on a state file and its journal. A save that is under way keeps it alive.
@@ -29,7 +31,7 @@ pub struct StateFile {
     /// Whether the last save has been made. Locked for each save, so that none can land after that one.
     is_final: Mutex<bool>,
     journal: Arc<Journal>,
-    _lock: FileLock,
+    lock: Mutex<FileLock>,
 }
 
 impl Drop for StateFile {
@@ -41,6 +43,8 @@ impl Drop for StateFile {
 impl StateFile {
     /// Refuses a path at which a save would destroy something else. Also gives what its journal holds.
     pub fn open(path: PathBuf, gap: Duration) -> Result<(Self, Vec<Record>), StateError> {
+        // A save would replace a link, and two names for one file would have a lock each.
+        let path = if path.is_symlink() { fs::canonicalize(&path).unwrap_or(path) } else { path };
         let io_error = |source| StateError::Io { path: path.clone(), source };
         if is_occupied(&path).map_err(io_error)? {
             return Err(StateError::Occupied { path });
@@ -50,7 +54,13 @@ impl StateFile {
         };
         let (journal, records) = Journal::open(&path).map_err(io_error)?;
         Ok((
-            Self { path, gap, is_final: Mutex::new(false), journal: Arc::new(journal), _lock: lock },
+            Self {
+                path,
+                gap,
+                is_final: Mutex::new(false),
+                journal: Arc::new(journal),
+                lock: Mutex::new(lock),
+            },
             records,
         ))
     }
@@ -113,6 +123,11 @@ impl StateFile {
     }
 
     fn write(&self, shared: &Shared) -> Result<(), StateError> {
+        let mut lock = self.lock.lock();
+        if !lock.still_guards(&self.path) {
+            let again = FileLock::acquire(&self.path).map_err(|source| self.error(source))?;
+            *lock = again.ok_or_else(|| StateError::InUse { path: self.path.clone() })?;
+        }
         let save = || replace(&self.path, &shared.save(Saving::default()).to_bytes(), true).map(drop);
         self.journal.checkpoint(save).map_err(|source| self.error(source))
     }
@@ -126,13 +141,13 @@ impl StateFile {
         let (mut gap, mut is_failing) = (self.gap, false);
         loop {
             if is_failing {
-                tokio::time::sleep(gap.max(RETRY_DELAY)).await;
+                tokio::time::sleep(RETRY_DELAY).await;
             } else {
                 shared.activity(Sleeper::Saver, gap).await;
             }
             let (file, shared, began) = (self.clone(), shared.clone(), Instant::now());
             let saved = off_thread(move || file.save(&shared)).await;
-            gap = self.gap.max(began.elapsed() * SHARE_OF_TIME);
+            gap = self.gap.max((began.elapsed() * SHARE_OF_TIME).min(MAX_GAP));
             match (mem::replace(&mut is_failing, saved.is_err()), saved) {
                 (false, Err(error)) => {
                     tracing::error!(error = &error as &dyn std::error::Error, "state is not saved")

@@ -7,11 +7,12 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::last_good::WatchedFile;
 use super::probation::Probation;
 use super::shared::Shared;
 use super::{Handle, off_thread};
 use crate::config::{Config, ConfigError};
-use crate::engine::{DryRunner, LastGood, Prepared};
+use crate::engine::{DryRunner, Prepared};
 use crate::model::Printable;
 use crate::policy::{Policy, PolicyError, Slot};
 use crate::status::{Change, ChangeKind, DryRun, Rejection};
@@ -52,10 +53,7 @@ pub struct Log {
     pub swaps: u64,
     pub rejections: u64,
     pub automatic_rollbacks: u64,
-    /// What the watched file last said, and so what a restart would load.
-    pub file_config: Option<Arc<Config>>,
-    /// Set from an automatic rollback of that file until it changes.
-    pub rejected_file: Option<Arc<LastGood>>,
+    pub file: Option<WatchedFile>,
 }
 
 /// One change: what it replaced, and what it brought in.
@@ -64,13 +62,13 @@ pub struct Step {
     pub config_before: Arc<Config>,
     pub source_before: String,
     pub source: String,
-    /// Whether it came from the watched file.
-    pub is_file: bool,
+    /// If it came from the watched file, what a restart would have put in force until then.
+    pub file_before: Option<Arc<Config>>,
     pub probation: Probation,
 }
 
 impl Swaps {
-    pub fn new(source: String, file_config: Option<Arc<Config>>) -> Self {
+    pub fn new(source: String, file: Option<WatchedFile>) -> Self {
         let last_change = Change { at: SystemTime::now(), kind: ChangeKind::Start, source };
         let log = Log {
             last_change,
@@ -79,8 +77,7 @@ impl Swaps {
             swaps: 0,
             rejections: 0,
             automatic_rollbacks: 0,
-            file_config,
-            rejected_file: None,
+            file,
         };
         Self { one_at_a_time: Mutex::new(()), log: Mutex::new(log) }
     }
@@ -160,6 +157,7 @@ impl Shared {
             let mut log = self.swaps.log.lock();
             log.last_change = Change { at: SystemTime::now(), kind, source: source.into() };
             log.note_file(kind, old);
+            drop(log);
             self.save_soon();
             tracing::info!(controller = %Printable(&self.name), "{} changes nothing", Printable(source));
             return Ok(());
@@ -172,16 +170,20 @@ impl Shared {
             log.steps.pop_front();
         }
         let source_before = log.last_change.source.clone();
-        let is_file = kind == ChangeKind::File;
+        let file_before = log.note_file(kind, Arc::new(new));
         log.steps.push_back(Step {
             config_before: old,
+            file_before,
             source_before,
             source: source.into(),
-            is_file,
             probation,
         });
-        log.note_file(kind, Arc::new(new));
-        log.record(kind, source);
+        drop(log);
+        if kind == ChangeKind::File {
+            // A restart would load the new file, so what a rollback needs must be saved by then.
+            self.save_now();
+        }
+        self.swaps.log.lock().record(kind, source);
         tracing::info!(controller = %Printable(&self.name), "applied {}", Printable(source));
         Ok(())
     }
@@ -273,11 +275,10 @@ impl Shared {
 }
 
 impl Log {
-    /// Notes what the watched file says now, if the change came from it.
-    fn note_file(&mut self, kind: ChangeKind, config: Arc<Config>) {
-        if kind == ChangeKind::File {
-            (self.file_config, self.rejected_file) = (Some(config), None);
-        }
+    /// If the change came from the watched file, notes what that says now, and gives what was good until then.
+    fn note_file(&mut self, kind: ChangeKind, config: Arc<Config>) -> Option<Arc<Config>> {
+        let file = self.file.as_mut().filter(|_| kind == ChangeKind::File)?;
+        Some(std::mem::replace(file, WatchedFile::new(config)).good)
     }
 
     fn record(&mut self, kind: ChangeKind, source: &str) {

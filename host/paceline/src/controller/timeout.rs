@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use crate::model::{Clock, Instant};
 
-const STEPS: u32 = 10;
+/// A step is a tenth of the timeout, and no longer than this.
+const MAX_STEP: Duration = Duration::from_secs(1);
 /// A timer that fires later than this was held up by more than a busy runtime.
 const PAUSE: Duration = Duration::from_millis(200);
 /// What a run gets after a pause, to read the answers that came meanwhile.
 const GRACE: Duration = Duration::from_secs(1);
 /// So that a machine which is always late still times runs out.
-const MAX_PAUSES: u32 = 10;
+const MAX_PAUSES: u32 = 100;
 
 /// Completes when a run that began at `started` has had `timeout`, and gives that back.
 pub async fn expiry(clock: &Clock, started: Instant, timeout: Option<Duration>) -> Duration {
@@ -21,7 +22,7 @@ pub async fn expiry(clock: &Clock, started: Instant, timeout: Option<Duration>) 
     let (mut deadline, mut pauses) = (started + timeout, 0);
     let mut now = clock.now();
     while now < deadline {
-        let step = (deadline - now).min(timeout / STEPS);
+        let step = (deadline - now).min(timeout / 10).min(MAX_STEP);
         let (before, real_before) = (now, std::time::Instant::now());
         tokio::time::sleep_until(clock.deadline(now + step)).await;
         now = clock.now();

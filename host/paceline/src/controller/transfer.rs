@@ -3,7 +3,7 @@
 use std::future::Future;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::journal::Record;
 use super::shared::Shared;
@@ -157,8 +157,9 @@ impl Shared {
     pub fn restore_in_place(&self, state: State) {
         self.services.account.restore(&state.quotas);
         let mut restoring = Restoring::new(state, self.program.id());
+        let wait = self.orphan_time.as_ref().map_or(Duration::ZERO, |wait| wait(&self.config()));
         self.in_steps(|engine, now| {
-            restoring.step(now, engine, |engine, started| engine.handle_interruption(now, started))
+            restoring.step(now, engine, |engine, started| engine.handle_interruption(now, started, wait))
         });
     }
 }

@@ -16,7 +16,7 @@ use super::desk::Desk;
 use super::ending::{self, End, ErrorTexts, Finished};
 use super::journal::Record;
 use super::shared::Shared;
-use super::{Done, Failure, Run, timeout};
+use super::{Done, Failure, Run, off_thread, timeout};
 use crate::model::{Instant, Outcome};
 use crate::queue::{Ending, Started};
 
@@ -164,9 +164,14 @@ impl Worker {
         let started = self.started.as_ref().expect("the turn started a run");
         let span = ending::span(&self.shared.name, started);
         let run = Run::new(started, desk.clone(), serial);
+        if started.is_suspect {
+            // If this run kills the process too, the event that it serves must not read as news at the next start.
+            let shared = self.shared.clone();
+            off_thread(move || shared.save_now()).await;
+        }
         self.journal(Record::RunStarted);
 
-        let end = {
+        let mut end = {
             let reconciling = AssertUnwindSafe(async { reconcile(run).await }).catch_unwind();
             let reconciling = reconciling.map(|result| result.map_or_else(End::Panicked, End::Returned));
             let mut reconciling = pin!(reconciling.instrument(span.clone()));
@@ -185,12 +190,15 @@ impl Worker {
                 }
             }
         };
+        let (panicked, timed_out) = (matches!(end, End::Panicked(_)), matches!(end, End::TimedOut(_)));
         if matches!(end, End::Cancelled | End::TimedOut(_)) {
             desk.cancel(serial);
             desk.dropped(serial).await;
+            if let Some(failure) = desk.late_failure.lock().take().filter(|_| timed_out) {
+                end = End::Returned(Err(failure));
+            }
         }
 
-        let (panicked, timed_out) = (matches!(end, End::Panicked(_)), matches!(end, End::TimedOut(_)));
         let was_refused = || self.shared.services.account.refused(&started.key);
         let ending = end.into_ending(was_refused, &mut self.texts);
         self.settle_quotas(ending.as_ref());
@@ -210,7 +218,9 @@ impl Worker {
     /// Records the start or the end of the current run, if the journal wants to know.
     #[inline]
     fn journal(&self, record: fn(SmolStr) -> Record) {
-        let journal = self.shared.services.journal.as_ref().filter(|journal| journal.records_runs());
+        let journal = self.shared.services.journal.as_ref();
+        let journal =
+            journal.filter(|journal| journal.follows_a_death() || self.shared.orphan_time.is_some());
         if let (Some(journal), Some(started)) = (journal, &self.started) {
             journal.append(&record(started.key.clone()));
         }
@@ -232,7 +242,9 @@ impl Drop for Worker {
         if self.started.is_some() {
             self.desk.cancel(self.serial);
             self.settle_quotas(None);
-            self.journal(Record::RunDropped);
+            if self.shared.orphan_time.is_none() {
+                self.journal(Record::RunDropped);
+            }
         }
         self.shared.update(|core, now| {
             core.crew.leave(self.desk.number, now);

@@ -17,6 +17,7 @@ mod tallies;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::Config;
 use crate::model::{Event, EventError, Instant};
@@ -151,9 +152,9 @@ impl Engine {
         self.queue.handle_abort(now, started);
     }
 
-    /// Ends a run that saved state has as in flight.
-    pub(crate) fn handle_interruption(&mut self, now: Instant, started: Started) {
-        self.queue.handle_interruption(now, started, &mut self.panel);
+    /// Ends a run that saved state has as in flight. Its key does not start again for `wait`.
+    pub(crate) fn handle_interruption(&mut self, now: Instant, started: Started, wait: Duration) {
+        self.queue.handle_interruption(now, started, wait, &mut self.panel);
     }
 
     /// A deferred key's quotas have admitted it.

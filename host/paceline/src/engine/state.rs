@@ -49,12 +49,11 @@ pub struct Contents {
     pub last_good: Option<Arc<LastGood>>,
 }
 
-/// The policies from before the watched file's last change, while that is on probation or has been rolled back.
+/// What the watched policy file said before its latest changes, while those are on probation or rolled back.
 #[derive(Serialize, Deserialize)]
 pub struct LastGood {
-    pub config: SavedConfig,
-    /// Where they came from.
-    pub source: String,
+    /// Oldest first. After a rollback, the last is in force.
+    pub earlier: Vec<SavedConfig>,
     pub rolled_back: Option<RolledBack>,
 }
 
@@ -63,7 +62,6 @@ pub struct LastGood {
 pub struct RolledBack {
     /// [`SavedConfig::fingerprint`] of the file.
     pub fingerprint: [u8; 32],
-    pub at: SystemTime,
     pub source: String,
     pub reason: String,
 }
@@ -182,7 +180,9 @@ impl State {
     #[must_use]
     pub fn without_healthy_keys(mut self) -> Self {
         self.contents.keys.retain(|saved| !saved.is_healthy());
-        self.contents.last_good.take_if(|good| good.config.component_bytes() > MAX_SMALL_COMPONENT_BYTES);
+        self.contents.last_good.take_if(|good| {
+            good.earlier.iter().map(SavedConfig::component_bytes).sum::<usize>() > MAX_SMALL_COMPONENT_BYTES
+        });
         self
     }
 
@@ -226,8 +226,8 @@ impl State {
         (self.contents.program, self.contents.last_good) = (program, last_good);
     }
 
-    pub(crate) fn last_good(&self) -> Option<Arc<LastGood>> {
-        self.contents.last_good.clone()
+    pub(crate) fn last_good(&self) -> Option<&LastGood> {
+        self.contents.last_good.as_deref()
     }
 }
 

@@ -113,7 +113,14 @@ impl Extras {
             let was_added_to = || new.strip_prefix(old.as_str()).is_some_and(|rest| rest.starts_with('\0'));
             new != old && !(self.has_format_1_version && was_added_to())
         });
-        if is_edit { Some(Cause::Changed) } else { event.digests.change_since(self.digests) }
+        if is_edit {
+            return Some(Cause::Changed);
+        }
+        // Labels are saved only for a key without a version, and say what a missing digest cannot.
+        let has_new_labels = self.version.is_none()
+            && !self.labels.is_empty()
+            && event.labels.as_ref().is_some_and(|labels| *labels != self.labels);
+        if has_new_labels { Some(Cause::Metadata) } else { event.digests.change_since(self.digests) }
     }
 }
 

@@ -1,5 +1,7 @@
 //! An event arrives.
 
+use smol_str::SmolStr;
+
 use super::Queue;
 use super::entry::{Entry, Pending, Place};
 use super::judge::Judge;
@@ -100,7 +102,12 @@ impl Queue {
             entry.edit_extras(|extras| {
                 extras.labels = labels.unwrap_or_else(|| extras.labels.clone());
                 extras.has_format_1_version &= event.version.is_none();
-                extras.version = event.version.or(extras.version.take());
+                // An object that is listed after its deletion is news, whatever its version.
+                let older = extras
+                    .version
+                    .take()
+                    .map(|older| if cause == Cause::Deleted { SmolStr::default() } else { older });
+                extras.version = event.version.or(older);
                 extras.digests = event.digests.or(extras.digests);
                 extras.floor.take_if(|_| cause == Cause::Deleted);
             });
@@ -137,6 +144,6 @@ fn digests_of(entry: &Entry) -> Digests {
     entry.extras.as_ref().map(|extras| extras.digests).unwrap_or_default()
 }
 
-fn version_of(entry: &Entry) -> Option<&smol_str::SmolStr> {
+fn version_of(entry: &Entry) -> Option<&SmolStr> {
     entry.extras.as_ref()?.version.as_ref()
 }

@@ -40,7 +40,7 @@ impl Queue {
         judge: &mut impl Judge,
     ) -> Option<Instant> {
         let id = started.id;
-        let flight = self.land(id);
+        let flight = self.land(&started);
         let timer = if ending.outcome == Outcome::Deferred {
             let has_fresh_event = self.keys[id].plan.is_some_and(|plan| plan.urgency == Urgency::Fresh);
             undo_start(&mut self.keys[id], &flight);
@@ -60,7 +60,7 @@ impl Queue {
 
     /// The run was cancelled through no fault of its own: all is as if it had not started.
     pub fn handle_abort(&mut self, now: Instant, started: Started) {
-        let flight = self.land(started.id);
+        let flight = self.land(&started);
         undo_start(&mut self.keys[started.id], &flight);
         if flight.released {
             self.keys[started.id].release(now);
@@ -78,7 +78,9 @@ impl Queue {
         }
     }
 
-    fn land(&mut self, id: Id) -> Flight {
+    fn land(&mut self, started: &Started) -> Flight {
+        self.isolation.running_since.take_if(|since| started.is_suspect && *since == started.at);
+        let id = started.id;
         let entry = &mut self.keys[id];
         let Place::Running(index) = entry.place else { unreachable!("a `Started` is handed back once") };
         entry.repeats.clear();

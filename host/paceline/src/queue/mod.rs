@@ -78,6 +78,7 @@ pub struct Queue {
     /// How many keys have each [`entry::Standing`].
     standings: [usize; 4],
     deferred: usize,
+    isolation: recovery::Isolation,
     /// How many keys had given up when they were forgotten.
     forgotten_failures: usize,
     /// Each counts its slot's swaps, so that a key can tell which policy it last heard from.
@@ -107,6 +108,7 @@ impl Queue {
             more_to_ask: false,
             standings: [0; 4],
             deferred: 0,
+            isolation: Default::default(),
             forgotten_failures: 0,
             dedup_epoch: 0,
             backoff_epoch: 0,

@@ -208,6 +208,7 @@ impl Queue {
         self.report_forgotten(judge);
         let flight = saved.flight.take();
         let id = self.unpack(saved, same_backoff)?;
+        self.isolate_suspects(now);
         let started = flight.map(|flight| self.take_off(id, *flight));
         self.revisit(now, id, judge);
         started

@@ -58,6 +58,8 @@ pub struct Started {
     pub at: Instant,
     /// How long it was due before that.
     pub waited: Duration,
+    /// The process has died in its last runs, and the next death would be held against it.
+    pub(crate) is_suspect: bool,
     pub(super) id: Id,
 }
 
@@ -127,7 +129,8 @@ impl Queue {
                 running_in_group: group.running,
                 live: entry.live,
             };
-            match judge.admit(entry.about(id, &group.name), &start) {
+            let isolated = self.wait_for_other_suspect(now, id);
+            match isolated.or_else(|| judge.admit(entry.about(id, &group.name), &start)) {
                 None => return Some(self.start(now, id, priority)),
                 Some(pause) => self.pause(now, id, pause),
             }
@@ -169,6 +172,9 @@ impl Queue {
 
         let started = self.take_off(id, Flight::new(now, why, served, counts_before));
         self.line.count_start(group, priority);
+        if started.is_suspect {
+            self.isolation.running_since = Some(now);
+        }
         Started { waited, ..started }
     }
 
@@ -181,6 +187,7 @@ impl Queue {
             why: flight.why,
             at: flight.started,
             waited: Duration::ZERO,
+            is_suspect: entry.is_suspect(),
             id,
         };
         let index = self.free_flights.pop().unwrap_or_else(|| {

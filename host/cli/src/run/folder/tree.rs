@@ -57,7 +57,6 @@ struct Scan<'a> {
     new: Cause,
     /// Known files that have not been seen yet.
     missing: BTreeSet<PathBuf>,
-    is_complete: bool,
     /// A symlink was pointed at a new revision meanwhile, so the old one may have been half removed.
     is_outdated: bool,
 }
@@ -84,14 +83,19 @@ impl Tree {
         self.skipped.len()
     }
 
+    /// Whether the file, or a folder above it, could not be used, so that it may be there unseen.
+    pub fn is_skipped(&self, name: &Path) -> bool {
+        name.ancestors().any(|name| self.skipped.contains(name))
+    }
+
     /// The folders in which a change can affect a symlink.
     pub fn link_folders(&self) -> impl Iterator<Item = &Path> {
         self.links.folders()
     }
 
-    /// Looks at all of `root`, and sends what differs. A file that was not known has the cause `new`. Says
-    /// whether it could see everything, or None if the scan must be made again.
-    pub fn scan_all(&mut self, root: &Path, new: Cause) -> Option<bool> {
+    /// Looks at all of `root`, and sends what differs. A file that was not known has the cause `new`. False
+    /// if the scan must be made again.
+    pub fn scan_all(&mut self, root: &Path, new: Cause) -> bool {
         self.root = root.into();
         self.own_files.resolve();
         self.scan(Path::new(""), new)
@@ -114,9 +118,9 @@ impl Tree {
         }
     }
 
-    fn scan(&mut self, start: &Path, new: Cause) -> Option<bool> {
+    fn scan(&mut self, start: &Path, new: Cause) -> bool {
         let missing = under(&self.files, start).map(|(name, _)| name.clone()).collect();
-        let mut scan = Scan { start, new, missing, is_complete: true, is_outdated: false };
+        let mut scan = Scan { start, new, missing, is_outdated: false };
         self.links.remove_under(start);
         // A link inside a revision is reached through the link to that revision.
         let path = match (start.parent(), start.file_name()) {
@@ -130,7 +134,7 @@ impl Tree {
         let is_same_root = || self.path.canonicalize().is_ok_and(|root| root == self.root);
         let has_conclusions = !scan.missing.is_empty() || start.as_os_str().is_empty();
         if scan.is_outdated || has_conclusions && !is_same_root() {
-            return None;
+            return false;
         }
         for name in scan.missing {
             self.files.remove(&name);
@@ -138,7 +142,7 @@ impl Tree {
                 self.skip(&name, &error.to_string());
             }
         }
-        Some(scan.is_complete)
+        true
     }
 
     /// Visits `top` and all under it, as the name `top_name`.
@@ -161,7 +165,6 @@ impl Tree {
                 // What cannot be seen has not been deleted.
                 Err(error) => {
                     scan.missing.retain(|file| !file.starts_with(&name));
-                    scan.is_complete = false;
                     self.skip(&name, &error.to_string());
                 }
             }

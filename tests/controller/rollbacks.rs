@@ -130,3 +130,15 @@ async fn a_crash_ends_no_probation_and_the_rollback_then_undoes_only_the_harmful
     until("the rollback", || live.handle.status().automatic_rollbacks == 1).await;
     assert_eq!(live.handle.config(), config(&format!("{LIMIT}workers = 2")));
 }
+
+#[tokio::test]
+async fn a_harmful_change_made_while_the_process_was_down_is_rolled_back() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("p.toml"), format!("{LIMIT}backoff.policy = 'fast-slow'")).unwrap();
+    for _ in 0..2 {
+        let unchanged = Live::start(watching(folder.path()), succeed).await.stop().await;
+        assert_eq!(unchanged.status().rolls_back_to, None);
+    }
+    fs::write(folder.path().join("p.toml"), format!("{LIMIT}{TOO_FEW_MEMOS}")).unwrap();
+    provoke_a_rollback(&Live::start(watching(folder.path()), succeed).await).await;
+}

@@ -1,7 +1,8 @@
 //! Carries an automatic rollback, or the chance of one, over a restart.
 //!
-//! A restart loads the watched policy file again, whatever became of its last change. So while changes of that file
-//! are on probation, or the last has been rolled back, saved state holds what the file said before each.
+//! A restart loads the watched policy file again, whatever became of its last change. So saved state holds what
+//! the file said before each change that is on probation, and the last good version. A change that is made while the
+//! process is down is then on probation too.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -40,11 +41,9 @@ impl WatchedFile {
             }
             Some(Arc::new(config))
         };
-        let earlier = last_good.iter().flat_map(|saved| &saved.earlier).map(load).collect::<Option<Vec<_>>>();
-        let mut earlier = earlier.unwrap_or_else(|| {
-            tracing::warn!("the policies from before the last change of the policy file cannot be restored");
-            Vec::new()
-        });
+        // One cannot be loaded if its component was overwritten while the process was down.
+        let mut earlier: Vec<_> =
+            last_good.iter().flat_map(|saved| &saved.earlier).filter_map(load).collect();
         let file = Arc::new(file);
         let rolled_back = last_good.and_then(|saved| saved.rolled_back.clone());
         let rolled_back = rolled_back.filter(|bad| bad.fingerprint == SavedConfig::fingerprint(&file));
@@ -70,12 +69,11 @@ impl Log {
     pub fn last_good(&self, now: Instant) -> Option<Arc<LastGood>> {
         let WatchedFile { good, rejected } = self.file.as_ref()?;
         let on_probation = self.steps.iter().filter(|step| step.probation.is_running(now));
-        let earlier =
-            on_probation.filter_map(|step| step.file_before.as_ref()).chain(rejected.as_ref().map(|_| good));
+        let earlier = on_probation.filter_map(|step| step.file_before.as_ref()).chain([good]);
         let file = rejected.as_ref().map_or(good, |(file, _)| file);
         let earlier: Vec<_> = earlier.map(|config| SavedConfig::new(config, file)).collect();
         let rolled_back = rejected.as_ref().map(|(_, rolled_back)| rolled_back.clone());
-        (!earlier.is_empty()).then(|| Arc::new(LastGood { earlier, rolled_back }))
+        Some(Arc::new(LastGood { earlier, rolled_back }))
     }
 }
 

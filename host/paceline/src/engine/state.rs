@@ -49,10 +49,10 @@ pub struct Contents {
     pub last_good: Option<Arc<LastGood>>,
 }
 
-/// What the watched policy file said before its latest changes, while those are on probation or rolled back.
+/// What the watched policy file said before each change that is on probation, and its last good version.
 #[derive(Serialize, Deserialize)]
 pub struct LastGood {
-    /// Oldest first. After a rollback, the last is in force.
+    /// Oldest first, and so the good one last.
     pub earlier: Vec<SavedConfig>,
     pub rolled_back: Option<RolledBack>,
 }

@@ -88,7 +88,8 @@ impl<'a> Replay<'a> {
         })
     }
 
-    /// How many fewer units the memo of one place admits now than none would.
+    /// How many fewer units the memo of one place admits now than none would. The memo is then kept for as long as
+    /// the policy would remember them.
     fn units_used(&mut self, scope: Scope, name: &SmolStr) -> Result<u64, Abandoned> {
         self.at_place(scope, name, |replay, place, memo| {
             if memo.is_none() {
@@ -96,7 +97,14 @@ impl<'a> Replay<'a> {
             }
             let (Reverse(left), _) = replay.strictness(place, memo.as_ref(), replay.now)?;
             let (Reverse(all), _) = replay.strictness(place, None, replay.now)?;
-            Ok(if all == UNLIMITED { 0 } else { all.saturating_sub(left) })
+            let used = if all == UNLIMITED { 0 } else { all.saturating_sub(left) };
+            // Other settings may have set its expiry.
+            let mut usage = Usage::default();
+            usage.add(replay.now, used);
+            if let Some(replayed) = replay.replay(place, &usage)? {
+                *memo = memo.take().map(|memo| memo.lasting_until(replayed.until()));
+            }
+            Ok(used)
         })
     }
 

@@ -31,7 +31,7 @@ struct Server {
 enum Step {
     Idle,
     Read(Batch, Vec<Place>),
-    Commit(Batch, Option<Vec<u8>>, Writes, Decided),
+    Commit(Batch, Option<Vec<u8>>, Writes, Box<Decided>),
 }
 
 /// It always has keys in line. Each step of an exchange takes a tick, and each call ten.
@@ -104,7 +104,7 @@ impl Process {
                         Step::Idle
                     }
                     Decision::Commit(writes, decided) => {
-                        Step::Commit(batch, snapshot.header, writes, decided)
+                        Step::Commit(batch, snapshot.header, writes, Box::new(decided))
                     }
                 }
             }
@@ -115,7 +115,7 @@ impl Process {
                     server.records.remove(&place);
                     server.records.extend((!bytes.is_empty()).then_some((place, bytes)));
                 }
-                self.ledger.end_exchange(now, (&NAME, id), batch, Ok(decided));
+                self.ledger.end_exchange(now, (&NAME, id), batch, Ok(*decided));
                 Step::Idle
             }
         };

@@ -1,11 +1,12 @@
 //! What becomes of commands when paceline gets SIGKILL.
 
 use std::fs;
+use std::process::Command;
 
 use paceline_test_support::{Process, wait_for, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::site::{Site, is_alive};
+use crate::site::{PACELINE, Site, is_alive};
 
 /// Notes which processes of earlier runs are alive, and then starts a child, one with an empty environment, and
 /// one outside its group.
@@ -78,4 +79,41 @@ fn what_a_finished_run_left_in_the_background_is_left_alone() {
     process.kill();
     wait_until("the watchdog to end", || !is_alive(&watchdog));
     assert!(is_alive(site.read("pid").trim()));
+}
+
+#[test]
+fn the_next_process_kills_a_group_that_shows_no_run_id_with_or_without_its_leader() {
+    for has_leader in [true, false] {
+        let site = Site::new(
+            r#"[ -s pids ] || exec env -i PATH="$PATH" sh -c 'sleep 120 & echo $$ $! >pids; wait'"#,
+        );
+        let (mut process, options) = start(&site);
+        process.signal(Signal::STOP);
+        kill_process(watchdog_of(&process), Signal::KILL).unwrap();
+        process.kill();
+        let pids = site.read("pids");
+        let (leader, child) = pids.trim().split_once(' ').unwrap();
+        if !has_leader {
+            kill_process(Pid::from_raw(leader.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+        }
+        assert!(is_alive(child));
+        assert_eq!(site.finish(&format!("{options} --once"), "").0, 0);
+        assert!(!is_alive(leader) && !is_alive(child));
+    }
+}
+
+#[test]
+fn the_watchdog_is_restarted_after_the_executable_was_removed() {
+    let site = Site::new("");
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let installed = folder.path().join("paceline");
+    fs::hard_link(PACELINE, &installed).unwrap();
+    let mut command = Command::new(&installed);
+    let mut process =
+        Process::start(command.current_dir(site.path("")).args(site.command("--dir files").get_args()));
+    let first = watchdog_of(&process);
+    fs::remove_file(installed).unwrap();
+    kill_process(first, Signal::KILL).unwrap();
+    wait_until("another watchdog", || watchdog_of(&process) != first);
+    assert!(process.terminate().success());
 }

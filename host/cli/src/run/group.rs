@@ -9,7 +9,7 @@ use tokio::net::unix::pipe::Receiver;
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
-use super::processes::{self, RUN_ID_VARIABLE};
+use super::processes::{self, ProcessGroup, RUN_ID_VARIABLE};
 use super::relay::relay;
 use super::run_table::Registration;
 use crate::console::Stream;
@@ -27,7 +27,7 @@ impl Group {
         command.env(RUN_ID_VARIABLE, registration.run().id_text());
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0).spawn();
         let child = child.inspect_err(|_| registration.end())?;
-        registration.set_group(group_of(&child));
+        registration.set_group(group_of(&child).map(ProcessGroup::led_by));
         Ok(Self { child, registration })
     }
 
@@ -71,16 +71,22 @@ impl Group {
 
     async fn kill(&mut self) -> io::Result<ExitStatus> {
         let run = self.registration.run();
+        self.signal_group();
         // The command itself may have left the group.
         let _ = self.child.start_kill();
-        // Until the command is reaped, no other process can get the group's number.
         processes::kill_and_wait(vec![run]).await;
         let status = self.child.wait().await;
         if let Some(group) = run.group {
             // As a container's first process, we inherit the orphans.
-            while let Ok(Some(_)) = waitpgid(group, WaitOptions::NOHANG) {}
+            while let Ok(Some(_)) = waitpgid(group.number, WaitOptions::NOHANG) {}
         }
         status
+    }
+
+    fn signal_group(&self) {
+        if let Some(group) = group_of(&self.child) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
     }
 }
 
@@ -91,8 +97,6 @@ fn group_of(command: &Child) -> Option<Pid> {
 
 impl Drop for Group {
     fn drop(&mut self) {
-        if let Some(group) = group_of(&self.child) {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
+        self.signal_group();
     }
 }

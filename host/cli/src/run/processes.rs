@@ -23,12 +23,25 @@ pub struct RunProcesses {
     /// Random, so that no other run on the machine has it.
     pub id: u64,
     /// None until the command has started.
-    pub group: Option<Pid>,
+    pub group: Option<ProcessGroup>,
+}
+
+/// A process group, and what tells it from a later one: its number is free again once it has no members.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ProcessGroup {
+    /// Also the pid of its leader.
+    pub number: Pid,
+    pub session: i32,
+    /// When its leader started, in clock ticks since the boot. None where `/proc` does not say.
+    pub started: Option<u64>,
 }
 
 struct Process {
     pid: Pid,
     group: Option<Pid>,
+    session: i32,
+    /// It does no more work, but keeps its number.
+    is_zombie: bool,
     /// When it started, in clock ticks since the boot.
     started: u64,
     run_id: Option<u64>,
@@ -40,13 +53,31 @@ impl RunProcesses {
     }
 }
 
-/// Returns once none of the processes of `runs` can do any more work. Their groups' numbers must be current.
-pub async fn kill_and_wait(runs: Vec<RunProcesses>) {
+impl ProcessGroup {
+    /// The group of a child that leads one, and has not been reaped.
+    pub fn led_by(leader: Pid) -> Self {
+        let found = Process::read_stat(leader).ok().flatten();
+        let session = found.as_ref().map_or(0, |found| found.session);
+        Self { number: leader, session, started: found.map(|found| found.started) }
+    }
+
+    /// Whether it still has a member, and its number has not passed to another group.
+    fn is_among(&self, processes: &[Process], run_id: u64) -> bool {
+        let mut members = processes.iter().filter(|process| process.group == Some(self.number));
+        let Some(started) = self.started else { return members.any(|member| member.run_id == Some(run_id)) };
+        let start_of = |pid: i32| processes.iter().find(|it| it.pid.as_raw_pid() == pid).map(|it| it.started);
+        // A session's number is reused too, and a restarted container reuses every number.
+        let is_same_session = [self.session, 1].into_iter().filter_map(start_of).all(|it| it <= started);
+        is_same_session
+            && start_of(self.number.as_raw_pid()).is_none_or(|leader| leader == started)
+            && members.any(|member| member.session == self.session && member.started >= started)
+    }
+}
+
+/// Returns once none of the processes of `runs` can do any more work.
+pub async fn kill_and_wait(mut runs: Vec<RunProcesses>) {
     if runs.is_empty() {
         return;
-    }
-    for group in runs.iter().filter_map(|run| run.group) {
-        let _ = kill_process_group(group, Signal::KILL);
     }
     let (mut pause, mut has_warned, mut was_clear) = (FIRST_PAUSE, false, false);
     // By pid and start time, since a process that is exiting no longer shows its environment.
@@ -54,6 +85,14 @@ pub async fn kill_and_wait(runs: Vec<RunProcesses>) {
     loop {
         let problem = match list().await {
             Ok(mut found) => {
+                for run in &mut runs {
+                    // For good, since the wait for another run may be long.
+                    run.group = run.group.filter(|group| group.is_among(&found, run.id));
+                    if let Some(group) = run.group {
+                        let _ = kill_process_group(group.number, Signal::KILL);
+                    }
+                }
+                found.retain(|process| !process.is_zombie);
                 found.retain(|process| {
                     killed.contains(&(process.pid, process.started))
                         || runs.iter().any(|run| process.has_id_of(run) || process.is_in_group_of(run))
@@ -80,17 +119,6 @@ pub async fn kill_and_wait(runs: Vec<RunProcesses>) {
     }
 }
 
-/// Drops each group in which no process has the run's id. After a long time, its number may be another's.
-pub async fn forget_reused_groups(runs: &mut [RunProcesses]) {
-    let processes = list().await.unwrap_or_default();
-    for run in runs {
-        if !processes.iter().any(|process| process.has_id_of(run) && process.is_in_group_of(run)) {
-            run.group = None;
-        }
-    }
-}
-
-/// Every process but the zombies.
 async fn list() -> io::Result<Vec<Process>> {
     let list = || {
         let entries = match fs::read_dir("/proc") {
@@ -103,31 +131,41 @@ async fn list() -> io::Result<Vec<Process>> {
     tokio::task::spawn_blocking(list).await?
 }
 
+/// Empty if the process has gone, or is another user's.
+fn read_file(pid: Pid, name: &str) -> io::Result<Vec<u8>> {
+    match fs::read(format!("/proc/{pid}/{name}")) {
+        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => Err(error),
+        content => Ok(content.unwrap_or_default()),
+    }
+}
+
 impl Process {
-    /// None if it has ended.
+    /// None if it has gone.
     fn read(pid: Pid) -> io::Result<Option<Self>> {
-        let read = |name| match fs::read(format!("/proc/{pid}/{name}")) {
-            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
-                Err(error)
-            }
-            // It has gone, or it is another user's.
-            content => Ok(content.unwrap_or_default()),
-        };
-        let stat = read("stat")?;
-        let stat = String::from_utf8_lossy(&stat);
-        // The fields after the name, which may hold anything. proc_pid_stat(5) numbers them from 3.
-        let fields = Vec::from_iter(stat.rsplit(')').next().unwrap_or_default().split_whitespace());
-        let field = |number: usize| fields.get(number - 3).copied().unwrap_or_default();
-        let (state, group, threads, started) = (field(3), field(5), field(20), field(22));
-        if state.is_empty() || matches!((state, threads), ("Z" | "X", "0" | "1")) {
-            return Ok(None);
-        }
-        let run_id = read("environ")?.split(|byte| *byte == 0).find_map(|variable| {
+        let Some(process) = Self::read_stat(pid)? else { return Ok(None) };
+        let run_id = read_file(pid, "environ")?.split(|byte| *byte == 0).find_map(|variable| {
             let id = variable.strip_prefix(RUN_ID_VARIABLE.as_bytes())?.strip_prefix(b"=")?;
             u64::from_str_radix(str::from_utf8(id).ok()?, 16).ok()
         });
-        let group = group.parse().ok().filter(|group| *group > 0).and_then(Pid::from_raw);
-        Ok(Some(Self { pid, group, started: started.parse().unwrap_or_default(), run_id }))
+        Ok(Some(Self { run_id, ..process }))
+    }
+
+    /// All but the run's id.
+    fn read_stat(pid: Pid) -> io::Result<Option<Self>> {
+        let stat = read_file(pid, "stat")?;
+        let stat = String::from_utf8_lossy(&stat);
+        // The fields after the name, which may hold anything. proc_pid_stat(5) numbers them from 3.
+        let fields = Vec::from_iter(stat.rsplit(')').next().unwrap_or_default().split_whitespace());
+        let [state, group, session, threads, started] =
+            [3, 5, 6, 20, 22].map(|number| fields.get(number - 3).copied().unwrap_or_default());
+        Ok((!state.is_empty()).then(|| Self {
+            pid,
+            group: group.parse().ok().filter(|group| *group > 0).and_then(Pid::from_raw),
+            session: session.parse().unwrap_or_default(),
+            is_zombie: matches!((state, threads), ("Z" | "X", "0" | "1")),
+            started: started.parse().unwrap_or_default(),
+            run_id: None,
+        }))
     }
 
     fn has_id_of(&self, run: &RunProcesses) -> bool {
@@ -135,7 +173,7 @@ impl Process {
     }
 
     fn is_in_group_of(&self, run: &RunProcesses) -> bool {
-        run.group.is_some() && self.group == run.group
+        run.group.is_some_and(|group| self.group == Some(group.number))
     }
 }
 
@@ -162,11 +200,39 @@ mod tests {
     #[tokio::test]
     async fn a_process_that_got_the_number_of_an_old_group_is_left_alone() {
         let mut stranger = sleeper(None);
-        let mut runs = vec![RunProcesses { id: fastrand::u64(..), group: Some(Pid::from_child(&stranger)) }];
-        forget_reused_groups(&mut runs).await;
-        kill_and_wait(runs).await;
+        let current = ProcessGroup::led_by(Pid::from_child(&stranger));
+        let old = [current.started.map(|started| started - 1), None].map(|started| RunProcesses {
+            id: fastrand::u64(..),
+            group: Some(ProcessGroup { started, ..current }),
+        });
+        kill_and_wait(old.into()).await;
         let status = stranger.try_wait().unwrap();
         stranger.kill().and_then(|()| stranger.wait()).unwrap();
         assert_eq!(status, None);
+    }
+
+    #[test]
+    fn a_group_is_told_from_a_later_one_with_its_number() {
+        let group = ProcessGroup { number: Pid::from_raw(50).unwrap(), session: 7, started: Some(100) };
+        let process = |pid, group, session, started| Process {
+            pid: Pid::from_raw(pid).unwrap(),
+            group: Pid::from_raw(group),
+            session,
+            is_zombie: false,
+            started,
+            run_id: None,
+        };
+        let cases = [
+            ("its leader", vec![process(1, 1, 1, 0), process(7, 7, 7, 9), process(50, 50, 7, 100)], true),
+            ("a member without the leader", vec![process(51, 50, 7, 101)], true),
+            ("no member", vec![process(51, 51, 7, 101)], false),
+            ("a later leader", vec![process(50, 50, 7, 900), process(51, 50, 7, 901)], false),
+            ("a daemon's group", vec![process(51, 50, 50, 901)], false),
+            ("a later session", vec![process(7, 7, 7, 800), process(51, 50, 7, 901)], false),
+            ("a restarted container", vec![process(1, 1, 1, 800), process(51, 50, 7, 901)], false),
+        ];
+        for (name, processes, expected) in cases {
+            assert_eq!(group.is_among(&processes, 1), expected, "{name}");
+        }
     }
 }

@@ -1,7 +1,8 @@
 //! The runs in flight, in a file that outlasts a kill of the process.
 //!
 //! Each process has its own table, and holds a lock on it. So a table that is not locked lists the runs that a
-//! dead process left. The file is a row of slots: a run's id, or zero if the slot is free, and its group.
+//! dead process left. The file is a row of slots: a run's id, or zero if the slot is free, and its group's
+//! number, session and start time, each in eight bytes.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -13,9 +14,9 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, geteuid};
 
 use super::fingerprint;
-use super::processes::RunProcesses;
+use super::processes::{ProcessGroup, RunProcesses};
 
-const SLOT_BYTES: usize = 12;
+const SLOT_BYTES: usize = 32;
 /// Written at the start, so that a file system that fills up later does not matter.
 const RESERVED_SLOTS: usize = 256;
 
@@ -49,7 +50,10 @@ impl RunTable {
     }
 
     fn write(&self, slot: usize, run: RunProcesses) {
-        let bytes = [&run.id.to_le_bytes()[..], &Pid::as_raw(run.group).to_le_bytes()].concat();
+        let [number, session, started] = run.group.map_or([0; 3], |group| {
+            [group.number.as_raw_pid() as u64, group.session as u64, group.started.unwrap_or(0)]
+        });
+        let bytes = [run.id, number, session, started].map(u64::to_le_bytes).concat();
         if let Err(error) = self.file.write_all_at(&bytes, (slot * SLOT_BYTES) as u64) {
             tracing::warn!("a command may outlive a kill of paceline: {}: {error}", self.path.display());
         }
@@ -78,7 +82,7 @@ impl Registration {
         self.run
     }
 
-    pub fn set_group(&mut self, group: Option<Pid>) {
+    pub fn set_group(&mut self, group: Option<ProcessGroup>) {
         self.run.group = group;
         if let Some((table, slot)) = &self.slot {
             table.write(*slot, self.run);
@@ -98,10 +102,15 @@ impl Registration {
 pub fn read(mut table: &File) -> io::Result<Vec<RunProcesses>> {
     let mut bytes = Vec::new();
     table.read_to_end(&mut bytes)?;
-    let runs = bytes.as_chunks::<SLOT_BYTES>().0.iter().map(|&[id @ .., a, b, c, d]| {
+    let runs = bytes.as_chunks::<8>().0.as_chunks::<{ SLOT_BYTES / 8 }>().0.iter().map(|slot| {
+        let [id, number, session, started] = slot.map(u64::from_le_bytes);
         // A signal to group 1 would go to every process.
-        let group = Some(i32::from_le_bytes([a, b, c, d])).filter(|group| *group > 1);
-        RunProcesses { id: u64::from_le_bytes(id), group: group.and_then(Pid::from_raw) }
+        let number = i32::try_from(number).ok().filter(|number| *number > 1).and_then(Pid::from_raw);
+        let started = Some(started).filter(|started| *started > 0);
+        RunProcesses {
+            id,
+            group: number.map(|number| ProcessGroup { number, session: session as i32, started }),
+        }
     });
     Ok(runs.filter(|run| run.id != 0).collect())
 }

@@ -12,6 +12,7 @@ use std::process::{ExitCode, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::process::{Signal, kill_process_group};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::OnceCell;
@@ -41,7 +42,7 @@ impl Watchdog {
         if let Some(table) = &table {
             let path = table.path.clone();
             let first = spawn(&path);
-            tokio::spawn(async move { keep_running(first, &path).await.inspect_err(warn) });
+            tokio::spawn(async move { keep_running(first, &path).await });
         }
         Self { controller: controller.into(), table, leftovers_gone: OnceCell::new() }
     }
@@ -51,11 +52,8 @@ impl Watchdog {
         let kill = async || {
             let controller = self.controller.clone();
             let tables = tokio::task::spawn_blocking(move || run_table::abandoned(&controller)).await;
-            for (path, mut runs) in tables.unwrap_or_default() {
-                if !runs.is_empty() {
-                    processes::forget_reused_groups(&mut runs).await;
-                    processes::kill_and_wait(runs).await;
-                }
+            for (path, runs) in tables.unwrap_or_default() {
+                processes::kill_and_wait(runs).await;
                 let _ = fs::remove_file(path);
             }
         };
@@ -73,21 +71,37 @@ fn warn(error: &io::Error) {
 }
 
 fn spawn(table: &Path) -> io::Result<Child> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg("watchdog").arg(table).current_dir("/");
+    // Linux's link leads to this very executable, even after an upgrade has replaced or removed its file.
+    let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut command = Command::new(program);
+    command.arg0("paceline").arg("watchdog").arg(table).current_dir("/");
     // In a group of its own, and no part of a run of some outer paceline, so that neither's kill reaches it.
     command.process_group(0).env_remove(RUN_ID_VARIABLE);
     command.stdin(Stdio::piped()).stdout(File::open(table)?).stderr(Stdio::null()).spawn()
 }
 
-async fn keep_running(first: io::Result<Child>, table: &Path) -> io::Result<()> {
-    let mut watchdog = first?;
+async fn keep_running(mut started: io::Result<Child>, table: &Path) {
+    let mut has_warned = false;
     loop {
-        // `wait` would close it. It closes when this task is dropped at exit, or the process dies.
-        let _pipe = watchdog.stdin.take();
-        watchdog.wait().await?;
+        match started {
+            Ok(mut watchdog) => {
+                has_warned = false;
+                // `wait` would close it. It closes when this task is dropped at exit, or the process dies.
+                let _pipe = watchdog.stdin.take();
+                if let Err(error) = watchdog.wait().await {
+                    warn(&error);
+                    // Closing the pipe would tell a watchdog that still runs to kill the runs.
+                    return std::future::pending().await;
+                }
+            }
+            Err(error) if !has_warned => {
+                has_warned = true;
+                warn(&error);
+            }
+            Err(_) => {}
+        }
         tokio::time::sleep(RESTART_PAUSE).await;
-        watchdog = spawn(table)?;
+        started = spawn(table);
     }
 }
 
@@ -101,7 +115,12 @@ pub fn main(args: Args) -> anyhow::Result<ExitCode> {
         }
         io::copy(&mut io::stdin(), &mut io::sink())?;
         let table = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-        processes::kill_and_wait(run_table::read(&table)?).await;
+        let runs = run_table::read(&table)?;
+        // Without `/proc` a group cannot be checked, but it was in use a moment ago.
+        for group in runs.iter().filter_map(|run| run.group).filter(|group| group.started.is_none()) {
+            let _ = kill_process_group(group.number, Signal::KILL);
+        }
+        processes::kill_and_wait(runs).await;
         fs::remove_file(args.table)?;
         Ok(ExitCode::SUCCESS)
     })

@@ -43,8 +43,15 @@ struct State {
     bytes: usize,
     /// When the reader last took something, or last had nothing to take.
     progress_at: Instant,
+    /// All bytes that were ever queued.
+    queued: u64,
     /// Bytes that were lost and have not been reported yet.
     dropped: usize,
+    has_lost: bool,
+    /// Writers wait even for a reader that has stalled, so that nothing is dropped.
+    is_lossless: bool,
+    /// The log says that they are waiting.
+    has_reported_stall: bool,
     is_finishing: bool,
 }
 
@@ -54,7 +61,11 @@ impl Queue {
             chunks: VecDeque::new(),
             bytes: 0,
             progress_at: Instant::now(),
+            queued: 0,
             dropped: 0,
+            has_lost: false,
+            is_lossless: false,
+            has_reported_stall: false,
             is_finishing: false,
         };
         let queue = Arc::new(Self {
@@ -71,6 +82,17 @@ impl Queue {
         Ok(queue)
     }
 
+    /// Sets whether writers wait for a reader that has stalled, or their output is dropped.
+    pub fn set_lossless(&self, is_lossless: bool) {
+        self.state.lock().is_lossless = is_lossless;
+        self.room.notify_waiters();
+    }
+
+    /// Whether anything was ever dropped, or could not be written.
+    pub fn has_lost(&self) -> bool {
+        self.state.lock().has_lost
+    }
+
     /// Queues all of `bytes` or drops all of them. It never waits.
     pub fn push(&self, mut bytes: &[u8]) {
         let mut state = self.state.lock();
@@ -79,10 +101,12 @@ impl Queue {
         }
         let has_stalled = state.progress_at.elapsed() >= self.limits.stall;
         let limit = if has_stalled { self.limits.bytes } else { 2 * self.limits.bytes };
-        if state.bytes >= limit && !state.is_finishing {
+        if state.bytes >= limit && !state.is_finishing && !state.is_lossless {
             state.dropped += bytes.len();
+            state.has_lost = true;
             return;
         }
+        state.queued += bytes.len() as u64;
         state.bytes += bytes.len();
         while !bytes.is_empty() {
             let (chunk, rest) = bytes.split_at(chunk_length(bytes));
@@ -95,19 +119,37 @@ impl Queue {
         self.pushed.notify_one();
     }
 
-    /// Waits while the queue is full, unless its reader has stalled.
+    /// Waits while the queue is full.
     pub async fn wait_for_room(&self) {
+        self.wait_until(|state| state.bytes < self.limits.bytes, |state| state.is_lossless).await;
+    }
+
+    /// Waits until what is queued now has been written, or if not `is_patient` until the reader has stalled.
+    pub async fn flush(&self, is_patient: bool) {
+        let end = self.state.lock().queued;
+        self.wait_until(|state| state.queued - state.bytes as u64 >= end, |_| is_patient).await;
+    }
+
+    /// It gives up on a reader that has stalled, unless it `is_patient`.
+    async fn wait_until(&self, is_done: impl Fn(&State) -> bool, is_patient: impl Fn(&State) -> bool) {
         loop {
             let written = self.room.notified();
-            let patience = {
-                let state = self.state.lock();
+            let (patience, is_new_stall) = {
+                let mut state = self.state.lock();
                 let patience = self.limits.stall.saturating_sub(state.progress_at.elapsed());
-                if state.bytes < self.limits.bytes || patience.is_zero() {
+                if is_done(&state) || patience.is_zero() && !is_patient(&state) {
                     return;
                 }
-                patience
+                (patience, patience.is_zero() && !mem::replace(&mut state.has_reported_stall, true))
             };
-            let _ = tokio::time::timeout(patience, written).await;
+            if is_new_stall {
+                tracing::warn!("waiting for {} to be read", self.name);
+            }
+            if patience.is_zero() {
+                written.await;
+            } else {
+                let _ = tokio::time::timeout(patience, written).await;
+            }
         }
     }
 
@@ -146,6 +188,7 @@ impl Queue {
     }
 
     fn write_for_ever(&self) {
+        let mut is_failing = false;
         let mut state = self.state.lock();
         loop {
             self.pushed.wait_while(&mut state, |state| state.chunks.is_empty());
@@ -164,7 +207,9 @@ impl Queue {
             state.progress_at = Instant::now();
             match written {
                 Ok(length) => {
+                    is_failing = false;
                     state.bytes -= length;
+                    state.has_reported_stall &= state.bytes > 0;
                     if length < chunk.len() {
                         state.chunks.push_front(chunk.split_off(length));
                     } else if state.bytes < self.limits.bytes {
@@ -176,6 +221,12 @@ impl Queue {
                     // A reader that has gone, such as `head`, has all that it wants.
                     if error.kind() != ErrorKind::BrokenPipe {
                         state.dropped += chunk.len();
+                        state.has_lost = true;
+                        if !mem::replace(&mut is_failing, true) {
+                            MutexGuard::unlocked(&mut state, || {
+                                tracing::error!("cannot write to {}: {error}", self.name);
+                            });
+                        }
                     }
                 }
             }

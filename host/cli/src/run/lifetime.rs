@@ -14,9 +14,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tokio_util::sync::CancellationToken;
 
+use crate::console;
+
 /// The longest that a stop waits for a source to pass on what it has read, or for the save after a second
 /// Ctrl-C.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long `--once` still waits for its output to be read after a signal.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How a source's input ended.
 #[derive(Default)]
@@ -42,6 +47,7 @@ struct Shared {
     fatal: Mutex<Option<anyhow::Error>>,
     /// The signal that began the stop.
     signal: OnceLock<SignalKind>,
+    signalled: CancellationToken,
     /// Start-up is over, so a stop has a controller to wait for.
     is_driving: AtomicBool,
 }
@@ -68,7 +74,9 @@ impl Lifetime {
                 Some(()) = async { hangup.as_mut()?.recv().await } => SignalKind::hangup(),
             };
             shared.signal.get_or_init(|| signal);
+            shared.signalled.cancel();
             stopping.cancel();
+            console::begin_stop();
             tracing::info!("stopping once the runs in flight have finished; Ctrl-C kills them");
             // Not a second SIGTERM: `timeout` and some supervisors send one to the process and one to its group.
             interrupt.recv().await;
@@ -111,6 +119,7 @@ impl Lifetime {
     pub fn fail(&self, error: anyhow::Error) {
         self.shared.fatal.lock().get_or_insert(error);
         self.stopping.cancel();
+        console::begin_stop();
     }
 
     /// Runs `controller` beside `source`, which completes when its input has ended, until a signal, an
@@ -154,9 +163,16 @@ impl Lifetime {
             return Err(error);
         }
         result?;
-        match input.zip(handle.settled().now_or_never()) {
-            Some((input, settled)) => verdict(&input, settled.gave_up),
-            None => Ok(self.stopped_early()),
+        let Some((input, settled)) = input.zip(handle.settled().now_or_never()) else {
+            return Ok(self.stopped_early());
+        };
+        let interrupted = async {
+            self.shared.signalled.cancelled().await;
+            tokio::time::sleep(OUTPUT_TIMEOUT).await;
+        };
+        tokio::select! {
+            flushed = console::flush_output() => flushed.and(verdict(&input, settled.gave_up)),
+            () = interrupted => Ok(self.stopped_early()),
         }
     }
 

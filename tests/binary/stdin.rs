@@ -1,5 +1,6 @@
 //! `--stdin`, and keys as data.
 
+use std::fs::File;
 use std::io::{self, Write};
 
 use paceline::State;
@@ -168,4 +169,22 @@ fn a_second_ctrl_c_loses_no_key() {
     site.write("go", "");
     assert_eq!(site.finish("--stdin --state state --once", "").0, 0);
     assert_eq!(site.summary(), ["a changed", "b changed"]);
+}
+
+#[test]
+fn half_a_line_from_a_fifo_is_continued_only_if_the_fifo_stayed_open() {
+    for (stays_open, rest, key) in [(true, "eb\n", "shop/web"), (false, "blog/db\n", "blog/db")] {
+        let site = Site::new("");
+        site.fifo("fifo");
+        let open = || File::options().read(true).write(true).open(site.path("fifo")).unwrap();
+        let _holder = stays_open.then(open);
+        for (text, key) in [("a\nshop/w", "a"), (rest, key)] {
+            // Only the shell opens it. A child that another test is starting could keep this process's copy open.
+            let launcher = ["sh", "-c", r#"exec <>fifo; printf %s "$0" >fifo; exec "$@""#, text];
+            let mut process = Process::start(&mut site.command_under(&launcher, "--stdin --state state"));
+            site.wait_for_runs(key, 1);
+            assert!(process.terminate().success());
+        }
+        assert_eq!(site.summary(), ["a changed".into(), format!("{key} changed")]);
+    }
 }

@@ -6,6 +6,7 @@
 
 mod decoder;
 mod entry;
+mod fifo;
 mod json;
 mod position;
 mod splitter;

@@ -4,12 +4,17 @@
 //! serde_json. A stream parser could not go on after a mistake, or tell what is left of a broken value from
 //! the bare keys that follow it.
 
+use std::borrow::Cow;
 use std::mem;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, MAX_ENTRY_BYTES};
+
+/// Starts each value of a JSON text sequence (RFC 7464), as `jq --seq` writes them.
+pub const RECORD_SEPARATOR: char = '\x1e';
+const ESCAPE: char = '\x1b';
 
 /// Reads one object or list, and any that follow it on its last line.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -19,6 +24,8 @@ pub struct Scanner {
     lists: u64,
     is_in_string: bool,
     is_escaped: bool,
+    /// In a colour code, as `jq -C` writes them between tokens.
+    is_in_color: bool,
     /// The last character that is not white space.
     previous: char,
     /// The outermost bracket is a list's, so that the entries are its elements.
@@ -56,16 +63,22 @@ impl Scanner {
     pub fn is_continued_by(&self, line: &str) -> bool {
         let content = line.trim();
         let is_indented = line.starts_with([' ', '\t']);
+        if self.expects_value() && starts_value(content) {
+            return true;
+        }
         if starts_json(content) {
-            let is_element = self.lists & 1 == 1 && matches!(self.previous, '[' | ',');
-            let is_field = self.previous == ':' && (is_indented || self.is_pretty);
-            return is_element || is_field || is_indented && self.is_pretty;
+            return is_indented && self.is_pretty;
         }
         self.is_pretty
             || is_indented
             || content.is_empty()
             || content.contains('"')
+            || content.starts_with([',', ':', '}', ']'])
             || content.ends_with([',', ':', '}', ']'])
+    }
+
+    fn expects_value(&self) -> bool {
+        self.previous == ':' || self.lists & 1 == 1 && matches!(self.previous, '[' | ',')
     }
 
     /// Takes a line, or a piece of a long one.
@@ -84,7 +97,9 @@ impl Scanner {
     }
 
     fn take(&mut self, line: u64, character: char, send: &mut impl FnMut(Entry)) {
-        if self.is_in_string {
+        if mem::take(&mut self.is_in_color) && (character == 'm' || is_color_parameter(character)) {
+            self.is_in_color = character != 'm';
+        } else if self.is_in_string {
             self.keep(character);
             if character == '\n' {
                 self.is_in_string = false;
@@ -94,6 +109,8 @@ impl Scanner {
                 self.is_escaped = character == '\\';
                 self.is_in_string = character != '"';
             }
+        } else if matches!(character, ESCAPE | RECORD_SEPARATOR) {
+            self.is_in_color = character == ESCAPE;
         } else if matches!(character, ' ' | '\t' | '\r' | '\n' | '\u{feff}') {
             self.keep(character);
             if character == '\n' && !self.is_open() {
@@ -194,7 +211,8 @@ impl Scanner {
     /// then nothing else would say where the keys after it went.
     pub fn check_line(&mut self, number: u64, line: &str, send: &mut impl FnMut(Entry)) {
         let is_stray = line.starts_with(|first: char| !first.is_whitespace() && !"\"{}[],:".contains(first));
-        if is_stray && self.is_pretty && self.previous != ':' {
+        let is_value = self.previous == ':' || self.expects_value() && starts_value(line);
+        if is_stray && self.is_pretty && !is_value {
             self.is_broken = false;
             self.element = None;
             let problem =
@@ -202,6 +220,33 @@ impl Scanner {
             self.fail(number, &problem, send);
         }
     }
+}
+
+/// `line` without its colour codes.
+pub fn without_colors(line: &str) -> Cow<'_, str> {
+    let Some((before, coded)) = line.split_once(ESCAPE) else { return line.into() };
+    let mut plain = before.to_owned();
+    for part in coded.split(ESCAPE) {
+        match part.trim_start_matches(is_color_parameter).strip_prefix('m') {
+            Some(text) => plain.push_str(text),
+            None => plain.extend(["\x1b", part]),
+        }
+    }
+    plain.into()
+}
+
+/// What stands between the escape and the `m` of a colour code.
+fn is_color_parameter(character: char) -> bool {
+    matches!(character, '[' | ';' | '0'..='9')
+}
+
+/// Whether `content` is one whole JSON value.
+pub fn is_value(content: &str) -> bool {
+    serde_json::from_str::<IgnoredAny>(content).is_ok()
+}
+
+fn starts_value(content: &str) -> bool {
+    content.starts_with(['{', '[', '"']) || content.split([',', ']', '}']).next().is_some_and(is_value)
 }
 
 /// Whether a line starts an object or a list. Keys such as `[::1]:80` and `[prod] web` do not.

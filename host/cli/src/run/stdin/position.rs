@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::decoder::{Decoder, SavedDecoder};
 use super::entry::Entry;
+use super::fifo;
 use super::splitter::Splitter;
 use crate::run::fingerprint;
 
@@ -50,6 +51,8 @@ struct InputId {
     inode: u64,
     /// A file that is opened anew is read from its start, and so is another input.
     offset: Option<u64>,
+    /// A [`fifo`] that has lost its mark is another input too.
+    is_marked: bool,
 }
 
 impl Position {
@@ -79,6 +82,16 @@ impl PositionFile {
 
     /// Sends what the last process had read and not sent, and gives its position if that is in `input`.
     pub fn resume(&mut self, input: &File, send: &mut impl FnMut(Entry)) -> Position {
+        let position = self.restore(input, send);
+        // After the old position has been replaced, or a kill would leave it to pass for this pipe's.
+        if fifo::is_named(input) {
+            fifo::mark(input);
+            self.write(&position, &[], input);
+        }
+        position
+    }
+
+    fn restore(&mut self, input: &File, send: &mut impl FnMut(Entry)) -> Position {
         let (saved, unsent) = match self.read() {
             Ok(read) => read,
             Err(error) => {
@@ -91,10 +104,18 @@ impl PositionFile {
         let mut position =
             Position { decoder: Decoder::restore(saved.decoder), splitter: saved.splitter.into_owned() };
         position.advance(&unsent, send);
-        if !InputId::of(input).is_ok_and(|id| id == saved.input) && mem::take(&mut position).is_mid_entry() {
-            tracing::warn!(
-                "the last process stopped in the middle of an entry of another input; it is dropped"
-            );
+        if !InputId::of(input).is_ok_and(|id| id == saved.input) {
+            if mem::take(&mut position).is_mid_entry() {
+                tracing::warn!(
+                    "the last process stopped in the middle of an entry of another input; it is dropped"
+                );
+            }
+        } else if position.is_mid_entry() && !saved.input.is_marked && fifo::is_named(input) {
+            position.splitter = Splitter::after_gap();
+            send(Entry::bad(
+                1,
+                "it may or may not be the rest of an entry that the last process began to read",
+            ));
         }
         self.write(&position, &[], input);
         position
@@ -147,6 +168,11 @@ impl PositionFile {
 impl InputId {
     fn of(mut input: &File) -> io::Result<Self> {
         let found = input.metadata()?;
-        Ok(Self { device: found.dev(), inode: found.ino(), offset: input.stream_position().ok() })
+        Ok(Self {
+            device: found.dev(),
+            inode: found.ino(),
+            offset: input.stream_position().ok(),
+            is_marked: fifo::is_marked(input),
+        })
     }
 }

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use super::entry::{Entry, MAX_ENTRY_BYTES};
-use super::json::{Scanner, starts_json};
+use super::json::{RECORD_SEPARATOR, Scanner, is_value, starts_json, without_colors};
 
 /// Turns text into entries, in bounded memory.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -23,6 +23,12 @@ pub struct Splitter {
 }
 
 impl Splitter {
+    /// For input that may start in the middle of an entry. It skips the first line, and what looks like the rest
+    /// of a JSON value.
+    pub fn after_gap() -> Self {
+        Self { is_line_long: true, follows_broken_json: true, ..Self::default() }
+    }
+
     pub fn push(&mut self, text: &str, send: &mut impl FnMut(Entry)) {
         for part in text.split_inclusive('\n') {
             let number = self.lines_ended + 1;
@@ -63,22 +69,27 @@ impl Splitter {
     }
 
     fn start_line(&mut self, number: u64, line: &str, send: &mut impl FnMut(Entry)) {
-        if let Some(mut json) = self.json.take_if(|json| !json.is_continued_by(line)) {
+        let starts_record = line.starts_with(RECORD_SEPARATOR);
+        let line = line.trim_start_matches(RECORD_SEPARATOR);
+        let plain = without_colors(line);
+        if let Some(mut json) = self.json.take_if(|json| starts_record || !json.is_continued_by(&plain)) {
             json.finish(send);
         }
-        let content = line.trim();
+        let content = plain.trim();
+        // Only a program that prints JSON marks a line so, which makes `"a"` or `null` no bare key.
+        let is_marked_value = (starts_record || plain != line) && is_value(content);
         if let Some(json) = &mut self.json {
-            json.check_line(number, line, send);
+            json.check_line(number, &plain, send);
             json.push(number, line, send);
             return;
         }
         if content.is_empty() && line.ends_with('\n') {
             return;
         }
-        self.follows_broken_json &= line.starts_with([' ', '\t']);
+        self.follows_broken_json &= plain.starts_with([' ', '\t']);
         if starts_json(content) {
             self.json.insert(Scanner::default()).push(number, line, send);
-        } else if self.follows_broken_json || is_json_fragment(line) {
+        } else if self.follows_broken_json || is_marked_value || is_json_fragment(&plain) {
             send(Entry::bad(number, r#"a piece of JSON; if it is a key, give it as {"key":"…"}"#));
         } else if ["```", "// ", "/* "].iter().any(|start| content.starts_with(start)) {
             send(Entry::bad(

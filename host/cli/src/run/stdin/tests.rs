@@ -175,3 +175,50 @@ fn bytes_that_were_read_and_not_sent_are_sent_once_by_the_next_process() {
         assert_eq!(keys(&events), expected);
     }
 }
+
+#[test]
+fn colors_and_record_separators_around_json_change_nothing() {
+    let colored = "\x1b[1;39m{\n  \x1b[0m\x1b[34;1m\"key\"\x1b[0m\x1b[1;39m: \x1b[0m\x1b[0;32m\"a\"\x1b[0m\x1b[1;39m\n\x1b[1;39m}\x1b[0m\n";
+    let list = "\x1b[1;39m[\n  \x1b[0;32m\"a\"\x1b[0m\x1b[1;39m\n\x1b[1;39m]\x1b[0m\n";
+    for json in [colored, list, "{\n  \"key\": \"a\"\n}\n"] {
+        for text in [json.into(), json.replace('\n', "") + "\n", format!("\x1e{json}")] {
+            let events = read_in_pieces(format!("{text}{text}b").as_bytes(), 3, true);
+            assert_eq!((keys(&events), events.len()), (vec!["a", "a", "b"], 3), "{text:?}");
+        }
+    }
+    for piece in ["\x1b[0;32m\"a\"\x1b[0m", "\x1enull", "\x1b[1;39m}\x1b[0m"] {
+        assert!(matches!(read(piece)[..], [Err(_)]), "{piece:?}");
+    }
+}
+
+#[test]
+fn valid_json_gives_the_same_keys_wherever_its_lines_break() {
+    let samples = [
+        r#"{ "key" : "a" , "labels" : { "key" : "x" } , "self_caused" : true }"#,
+        r#"[ "a" , null , -1.5 , [ 2 , [ ] , 3 ] , { "key" : "b" } , false ]"#,
+        r#"{ "items" : [ { "key" : "x" } , 1 ] , "next" : { "key" : "y" } , "count" : 2 }"#,
+    ];
+    let mut random = fastrand::Rng::with_seed(1);
+    for sample in samples {
+        let expected = read(format!("{sample}\nnext"));
+        for _ in 0..500 {
+            let spaced =
+                sample.split(' ').flat_map(|token| [token, ["", " ", "\n", "\n "][random.usize(..4)]]);
+            let text = String::from_iter(spaced) + "\nnext";
+            assert_eq!(keys(&read(&text)), keys(&expected), "{text}");
+        }
+    }
+}
+
+#[test]
+fn on_a_fifo_that_could_not_be_marked_the_line_after_half_an_entry_is_reported_and_skipped() {
+    let folder = tempfile::tempdir().unwrap();
+    let (state, fifo) = (folder.path().join("state"), folder.path().join("fifo"));
+    assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    let input = std::fs::File::options().read(true).write(true).open(fifo).unwrap();
+    PositionFile::beside(&state).write(&Position::default(), b"shop/w", &input);
+    let mut events = Vec::new();
+    let mut send = |entry: super::Entry| events.push(entry.event);
+    PositionFile::beside(&state).resume(&input, &mut send).advance(b"eb\nnext\n", &mut send);
+    assert_eq!((keys(&events), events.len()), (vec!["next"], 2));
+}

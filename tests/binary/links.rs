@@ -1,6 +1,9 @@
 //! `--dir` on symlinks: mounted ConfigMaps, git-sync's checkouts, and links to single files.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+
+use paceline_test_support::Process;
 
 use crate::site::Site;
 
@@ -129,4 +132,27 @@ fn a_link_to_a_file_hears_of_its_target_wherever_that_is() {
     fs::create_dir_all(site.path("later/on")).unwrap();
     site.put("later/on/file", "");
     expect(&site, &["to-later created"]);
+}
+
+#[test]
+fn links_through_a_folder_that_may_not_be_read_are_followed_and_are_no_failure() {
+    let site = Site::new("");
+    site.write("private/far", "1");
+    site.write("two/b", "");
+    site.link("files/to-far", "../private/far");
+    site.link("private/current", "../files");
+    let set_mode = |mode| fs::set_permissions(site.path("private"), Permissions::from_mode(mode)).unwrap();
+    set_mode(0o311);
+    // Root reads any folder, unless it gives up its capabilities.
+    let is_root = rustix::process::geteuid().is_root();
+    let launcher: &[&str] =
+        if is_root { &["setpriv", "--bounding-set=-all", "--inh-caps=-all"] } else { &["env"] };
+    let process = Process::start(&mut site.command_under(launcher, "--dir private/current"));
+    expect(&site, &["to-far listed"]);
+    site.put("private/far", "2");
+    expect(&site, &["to-far changed"]);
+    site.link("private/current", "../two");
+    expect(&site, &["b created", "to-far deleted"]);
+    set_mode(0o755);
+    assert!(!process.log().contains("cannot watch"));
 }

@@ -214,3 +214,14 @@ fn a_key_that_gave_up_runs_again_when_its_script_is_mended() {
     site.write("script", "echo >>count");
     assert_eq!((run(), site.read("count").len()), (0, 2));
 }
+
+#[test]
+fn a_saved_key_with_an_ignored_name_is_deleted_only_if_its_file_is_gone() {
+    let site = Site::new("[ $PACELINE_CAUSE = deleted ] || echo '{\"outcome\":\"terminal\"}'");
+    assert_eq!(site.finish("--stdin --state state --once", "notes~\n.git/config\nremoved~").0, 1);
+    site.take_summary();
+    ["files/notes~", "files/.git/config"].iter().for_each(|name| site.write(name, ""));
+    assert_eq!(site.finish(ONCE, "").0, 0);
+    assert_eq!(site.summary(), ["removed~ deleted"]);
+    assert_eq!(State::from_bytes(&fs::read(site.path("state")).unwrap()).unwrap().len(), 0);
+}

@@ -26,7 +26,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 use clap::ArgGroup;
 use paceline::trace::Recorder;
-use paceline::{Builder, Controller};
+use paceline::{Builder, Controller, Done, Run};
 use tokio::task::spawn_blocking;
 
 use self::command::Command;
@@ -147,6 +147,12 @@ async fn run_local(folder: Option<Folder>, state: Option<PathBuf>, setup: Setup)
     let controller = builder.build().await?;
     let handle = controller.handle();
 
+    let ignoring = folder.clone();
+    let reconcile = move |run: Run| {
+        let is_ignored = ignoring.as_ref().is_some_and(|folder| folder.ignores(run.key()));
+        let reconciler = reconciler.clone();
+        async move { if is_ignored { Ok(Done::gone()) } else { reconciler.reconcile(run, None, false).await } }
+    };
     let source = async {
         if let Some(folder) = folder {
             let keep_watching = !lifetime.is_once();
@@ -162,7 +168,7 @@ async fn run_local(folder: Option<Folder>, state: Option<PathBuf>, setup: Setup)
         });
         ended.await
     };
-    lifetime.drive(controller, source, move |run| reconciler.clone().reconcile(run, None, false)).await
+    lifetime.drive(controller, source, reconcile).await
 }
 
 /// Not on tokio's blocking pool, whose shutdown would wait for a read that may never return.

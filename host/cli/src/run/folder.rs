@@ -16,16 +16,18 @@ use paceline::internals::Printable;
 use paceline::{Cause, Handle};
 
 use self::links::Route;
+use self::names::is_ignored;
 use self::tree::Tree;
 use self::watch::Watch;
 use super::lifetime::Ended;
 use super::own_files::OwnFiles;
 
-/// How often a folder that cannot be watched is read, and the watch tried again.
+/// How often what cannot be watched is read.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// How long a symlink to the folder may lead nowhere, as it does while `ln -sf` or `rm` and `ln` replace it.
 const RELINK_TIMEOUT: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Folder {
     /// Absolute, with its symlinks unresolved, since they may be pointed elsewhere.
     path: PathBuf,
@@ -38,6 +40,12 @@ impl Folder {
         ensure!(path.metadata().with_context(context)?.is_dir(), "{}: not a folder", context());
         path.read_dir().with_context(context)?;
         Ok(Self { path: std::path::absolute(path).with_context(context)?, own_files })
+    }
+
+    /// Whether `key` names a file that is there but is no key. State that was saved before such names were
+    /// ignored may hold it, and its command must not hear that it was deleted.
+    pub fn ignores(&self, key: &str) -> bool {
+        Path::new(key).iter().any(is_ignored) && self.path.join(key).symlink_metadata().is_ok()
     }
 
     /// Lists the files and opens the controller's gate. With `keep_watching`, it returns only an error.
@@ -54,7 +62,7 @@ impl Folder {
 
         let Some(mut watch) = watch else { return Ok(Ended { skipped: tree.skipped() }) };
         loop {
-            let changed = watch.wait(tree.link_folders(), POLL_INTERVAL);
+            let changed = watch.wait(tree.link_paths(), POLL_INTERVAL);
             let is_same_root = Route::of(&self.path) == root && root.target.is_dir();
             match changed.filter(|changed| is_same_root && !changed.contains(&root.target)) {
                 Some(changed) => tree.scan_changed(&changed),

@@ -85,9 +85,9 @@ impl Links {
         through.chain(above).flatten()
     }
 
-    /// The folders in which a change can affect a link.
-    pub fn folders(&self) -> impl Iterator<Item = &Path> {
-        self.links_by_path.keys().filter_map(|path| path.parent())
+    /// The paths at which a change can affect a link.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.links_by_path.keys().map(PathBuf::as_path)
     }
 }
 

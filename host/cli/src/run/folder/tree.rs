@@ -88,9 +88,9 @@ impl Tree {
         name.ancestors().any(|name| self.skipped.contains(name))
     }
 
-    /// The folders in which a change can affect a symlink.
-    pub fn link_folders(&self) -> impl Iterator<Item = &Path> {
-        self.links.folders()
+    /// The paths at which a change can affect a symlink.
+    pub fn link_paths(&self) -> impl Iterator<Item = &Path> {
+        self.links.paths()
     }
 
     /// Looks at all of `root`, and sends what differs. A file that was not known has the cause `new`. False

@@ -1,8 +1,9 @@
 //! Hears where something has changed: under the folder, or on the way of a symlink that leaves it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 use std::mem;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -28,13 +29,20 @@ pub struct Watch {
     is_failing: bool,
     inbox: Arc<Inbox>,
     root: PathBuf,
-    /// The folders that hold the symlinks on the way to the root.
-    root_link_folders: Vec<PathBuf>,
+    /// The symlinks on the way to the root.
+    root_links: Vec<PathBuf>,
     inside: Option<RecommendedWatcher>,
     /// A watcher of its own, since these folders may hold the root. Made when it is first needed.
     outside: Option<RecommendedWatcher>,
     outside_folders: BTreeSet<PathBuf>,
+    /// Those of them that this user may pass through but not read, which a watch requires.
+    unreadable_folders: BTreeSet<PathBuf>,
+    /// The paths in those that symlinks depend on, as they were at the last look.
+    polled: BTreeMap<PathBuf, Option<Stamp>>,
 }
+
+/// A path's inode, size and time of the last change.
+type Stamp = (u64, u64, i64, i64);
 
 /// What the watchers' threads have heard.
 #[derive(Default)]
@@ -63,10 +71,12 @@ impl Watch {
             is_failing: false,
             inbox: Arc::default(),
             root: PathBuf::new(),
-            root_link_folders: Vec::new(),
+            root_links: Vec::new(),
             inside: None,
             outside: None,
             outside_folders: BTreeSet::new(),
+            unreadable_folders: BTreeSet::new(),
+            polled: BTreeMap::new(),
         }
     }
 
@@ -75,10 +85,10 @@ impl Watch {
         self.inside = None;
         self.outside = None;
         self.outside_folders.clear();
+        self.unreadable_folders.clear();
         self.inbox = Arc::default();
         self.root = root.target.clone();
-        self.root_link_folders =
-            root.links.iter().filter_map(|link| link.parent()).map(Path::to_owned).collect();
+        self.root_links = root.links.clone();
         let watched = self.new_watcher().and_then(|mut watcher| {
             watcher.watch(&self.root, RecursiveMode::Recursive)?;
             Ok(watcher)
@@ -87,13 +97,19 @@ impl Watch {
     }
 
     /// Waits for a change, and gives its paths, or None if everything must be read and watched anew. While
-    /// something cannot be watched, that is so after each `poll_interval`.
+    /// something cannot be watched, that is so after each `poll_interval`. Paths in folders that may not
+    /// be read are looked at as often, which is no failure.
     pub fn wait<'a>(
         &mut self,
-        link_folders: impl Iterator<Item = &'a Path>,
+        link_paths: impl Iterator<Item = &'a Path>,
         poll_interval: Duration,
     ) -> Option<BTreeSet<PathBuf>> {
-        let newly_watched = self.watch_outside(link_folders);
+        let root_links = self.root_links.clone();
+        let mut outside = Vec::from_iter(link_paths);
+        outside.extend(root_links.iter().map(PathBuf::as_path));
+        outside.retain(|path| path.parent().is_some_and(|folder| !folder.starts_with(&self.root)));
+        let mut unheard = self.watch_outside(&outside);
+        unheard.extend(self.poll(&outside));
         let inbox = self.inbox.clone();
         let problem = inbox.heard.lock().problem.clone();
         self.report(problem.as_deref());
@@ -101,15 +117,18 @@ impl Watch {
             std::thread::sleep(poll_interval);
             return None;
         }
-        if !newly_watched.is_empty() {
-            // What leads through these was read before their watches began.
-            return Some(newly_watched);
+        if !unheard.is_empty() {
+            // What leads through a new folder was read before its watch began.
+            return Some(unheard);
         }
 
         let mut heard = inbox.heard.lock();
-        inbox
-            .added
-            .wait_while(&mut heard, |it| it.paths.is_empty() && !it.has_overflowed && it.problem.is_none());
+        let is_quiet = |it: &mut Heard| it.paths.is_empty() && !it.has_overflowed && it.problem.is_none();
+        if self.polled.is_empty() {
+            inbox.added.wait_while(&mut heard, is_quiet);
+        } else if inbox.added.wait_while_for(&mut heard, is_quiet, poll_interval).timed_out() {
+            return Some(BTreeSet::new());
+        }
         let deadline = Instant::now() + LONGEST_WAIT;
         while Instant::now() < deadline && !inbox.added.wait_for(&mut heard, QUIET).timed_out() {}
         let paths = mem::take(&mut heard.paths);
@@ -128,19 +147,34 @@ impl Watch {
     }
 
     /// Gives the folders that were not watched before.
-    fn watch_outside<'a>(&mut self, link_folders: impl Iterator<Item = &'a Path>) -> BTreeSet<PathBuf> {
-        let outside_root = link_folders.filter(|folder| !folder.starts_with(&self.root));
-        let mut wanted = BTreeSet::from_iter(outside_root.map(Path::to_owned));
-        wanted.extend(self.root_link_folders.iter().filter(|it| !it.starts_with(&self.root)).cloned());
+    fn watch_outside(&mut self, paths: &[&Path]) -> BTreeSet<PathBuf> {
+        let wanted = BTreeSet::from_iter(paths.iter().filter_map(|path| path.parent()).map(Path::to_owned));
         self.unwatch_outside(|folder| !wanted.contains(folder));
         let added = &wanted - &self.outside_folders;
         for folder in &added {
-            if let Err(error) = self.watch_folder(folder) {
-                self.inbox.fail(&error);
+            match self.watch_folder(folder) {
+                Ok(()) => {}
+                Err(error) if io_kind(&error) == Some(ErrorKind::PermissionDenied) => {
+                    self.unreadable_folders.insert(folder.clone());
+                }
+                Err(error) => self.inbox.fail(&error),
             }
         }
         self.outside_folders = wanted;
         added
+    }
+
+    /// Gives those of `paths` in unreadable folders that have changed since the last call, or are new to it.
+    fn poll(&mut self, paths: &[&Path]) -> Vec<PathBuf> {
+        let stamp = |path: &Path| {
+            path.symlink_metadata().ok().map(|it| (it.ino(), it.size(), it.ctime(), it.ctime_nsec()))
+        };
+        let unwatched =
+            paths.iter().filter(|path| path.parent().is_some_and(|it| self.unreadable_folders.contains(it)));
+        let before =
+            mem::replace(&mut self.polled, unwatched.map(|path| (path.into(), stamp(path))).collect());
+        let changed = self.polled.iter().filter(|(path, stamp)| before.get(*path) != Some(stamp));
+        changed.map(|(path, _)| path.clone()).collect()
     }
 
     fn watch_folder(&mut self, folder: &Path) -> notify::Result<()> {
@@ -153,6 +187,7 @@ impl Watch {
 
     fn unwatch_outside(&mut self, is_unwanted: impl Fn(&Path) -> bool) {
         for folder in self.outside_folders.extract_if(.., |folder| is_unwanted(folder)) {
+            self.unreadable_folders.remove(&folder);
             if let Some(watcher) = &mut self.outside {
                 // The watch of a folder that was removed has ended by itself.
                 let _ = watcher.unwatch(&folder);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use paceline::config::Config;
@@ -10,7 +11,8 @@ use paceline::policy::{Policy, PolicyErrorKind};
 
 use crate::guests::{assert_says, bare};
 use crate::shapes::{
-    CROWDS, FUNCTIONS, Shape, adapters, function, module, numbered, section, sections, sparse_data, stacked,
+    CROWDS, FUNCTIONS, Shape, adapters, chain, function, module, numbered, section, sections, sparse_data,
+    stacked,
 };
 
 const MIB: usize = 1 << 20;
@@ -26,10 +28,14 @@ fn a_component_past_a_limit_is_refused_with_its_name_and_the_limit() {
     let doubling_instances =
         stacked("(component #)", "(component # (instance (instantiate @)) (instance (instantiate @)))", 80);
     let long_function = |bytes: usize| function(0, &"v128.const i64x2 0 0 drop ".repeat(bytes / 19));
+    let images = |memory: &str, ty: &str, more: &str| {
+        module(&format!(r#"{memory} (data ({ty}.const 0) "a") (data ({ty}.const 16_000_000) "a") {more}"#))
+            .repeat(3)
+    };
     let cases = [
         (FUNCTIONS[3].1(3000), "units of cost in one function"),
         (FUNCTIONS[4].1(5000), "units of cost in one function"),
-        (FUNCTIONS[0].1(38_000).repeat(48), "800 MiB of memory"),
+        (FUNCTIONS[0].1(29_000).repeat(64), "750 MiB of memory"),
         (long_function(2 * MIB), "1048576 bytes in one function"),
         (function(0, &"f64.const 0 drop ".repeat(100_000)).repeat(17), "16777216 bytes of code"),
         (function(0, &format!("{} {}", "loop ".repeat(33), "end ".repeat(33))), "32 levels of nested loops"),
@@ -37,13 +43,18 @@ fn a_component_past_a_limit_is_refused_with_its_name_and_the_limit() {
         (module(&"(func)".repeat(1000)).repeat(37), "36000 functions"),
         (module(&numbered(r#"(func (export "f#"))"#, 1000)).repeat(19), "36000 functions"),
         (FUNCTIONS[0].1(20_000).repeat(120), "40000000 units of cost in all"),
-        (function(40_000, &"block end ".repeat(1000)), "800000 units of cost in one function"),
+        (function(40_000, &"block end ".repeat(1000)), "600000 units of cost in one function"),
         (
             function(0, &format!("local.get 0 br_table {}", "0 ".repeat(60_000))).repeat(12),
             "units of cost in all",
         ),
         (module(&format!("(func) (elem func {})", "0 ".repeat(30_000))), "units of cost in one function"),
         (sparse_data().repeat(3), "33554432 bytes of initial memory contents"),
+        (images("(memory 1024)", "i32", r#"(data (i32.const 60_000_000) "")"#), "initial memory contents"),
+        (images("(memory i64 256)", "i64", ""), "initial memory contents"),
+        (module(r#"(memory 1) (data (i32.const 0) "a")"#).repeat(256), "initial memory contents"),
+        (chain("i32.rotl", 80_000), "units of cost in one function"),
+        (chain("i32.lt_s", 80_000), "units of cost in one function"),
         (module("(func) (table 1_000_000 funcref (ref.func 0))"), "100000 table elements"),
         (module("").repeat(257), "256 nested modules and components"),
         (sections(&format!("{}{}", "(component ".repeat(17), ")".repeat(17))), "16 levels of nested"),
@@ -70,6 +81,20 @@ fn a_component_that_is_passed_code_to_instantiate_is_refused() {
         let error =
             component(&sections(&format!(r#"(component (import "a" {import}))"#))).info().unwrap_err();
         assert_says(&error.to_string(), "imports a module or a component");
+    }
+}
+
+#[test]
+fn a_section_whose_header_is_of_the_other_kind_is_refused() {
+    const MODULE_SECTION: u8 = 1;
+    const COMPONENT_SECTION: u8 = 4;
+    let instance_types = section(7, &[&[1][..], &[0x42, 1, 1].repeat(100_000), &[0x42, 0]].concat());
+    let cases = [
+        (section(MODULE_SECTION, component(&instance_types).bytes()), "holds a component"),
+        (section(COMPONENT_SECTION, &wat::parse_str("(module (func))").unwrap()), "holds a core module"),
+    ];
+    for (sections, cause) in cases {
+        assert_says(&component(&sections).info().unwrap_err().to_string(), cause);
     }
 }
 
@@ -106,14 +131,17 @@ fn a_policy_file_is_refused_for_what_its_components_cost_together() {
         let text = numbered("quota.q#.policy = '#.wasm'\n", count);
         Config::parse("many.toml", text.as_bytes(), &files).unwrap_err().to_string()
     };
-    assert_says(&load(4, &function(0, &"loop end ".repeat(15_000))), "80000000 units of cost");
+    assert_says(&load(7, &function(0, &"loop end ".repeat(12_000))), "80000000 units of cost");
     assert_says(&load(3, &section(0, &vec![0; 44 * MIB])), "128 MiB of components");
     assert_says(&load(257, &[]), "256 different policies");
 }
 
 /// The largest size, to within a few per cent, for which `sections` is under the limits.
 fn largest(sections: impl Fn(usize) -> Vec<u8>) -> Vec<u8> {
-    let fits = |size| component(&sections(size)).cost().is_ok();
+    let fits = |size| {
+        let sections = sections(size);
+        sections.len() < Policy::MAX_BYTES - 8 && component(&sections).cost().is_ok()
+    };
     let (mut low, mut high) = (0, 16);
     while fits(high) {
         (low, high) = (high, high * 4);
@@ -146,17 +174,21 @@ const TO_COMPILE: &str = "PACELINE_TEST_COMPILE";
 fn compile_if_asked() -> bool {
     let Some(folder) = env::var_os(TO_COMPILE) else { return false };
     let paths: Vec<PathBuf> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    thread::scope(|scope| {
-        for path in &paths {
-            // Only a component that has compiled is found to lack a policy's exports.
-            scope.spawn(move || {
-                assert_says(Policy::from_file(path).unwrap().info().unwrap_err().reason(), "not a policy")
-            });
-        }
-    });
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak: usize = peak.trim_matches(['\t', ' ', 'k', 'B']).parse().unwrap();
+    // Only a component that has compiled is found to lack a policy's exports.
+    let compile =
+        |path| assert_says(Policy::from_file(path).unwrap().info().unwrap_err().reason(), "not a policy");
+    let compiling: Vec<_> = paths.into_iter().map(|path| thread::spawn(move || compile(path))).collect();
+    // The limit is on `VmData`, of which the kernel keeps no peak.
+    let mut peak = 0;
+    while !compiling.iter().all(thread::JoinHandle::is_finished) {
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let data = status.lines().find_map(|line| line.strip_prefix("VmData:")).unwrap();
+        peak = peak.max(data.trim_matches(['\t', ' ', 'k', 'B']).parse::<usize>().unwrap());
+        thread::sleep(Duration::from_millis(5));
+    }
+    for thread in compiling {
+        thread.join().unwrap();
+    }
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     eprintln!("{} s of CPU, {} MiB", time.tv_sec, peak >> 10);
     true
@@ -193,8 +225,8 @@ fn the_worst_shapes_just_under_the_limits_compile_in_a_gibibyte() {
     for (name, shape) in CROWDS {
         report(name, &|| largest(shape));
     }
-    report("data, functions and code together", &|| {
-        let start = [sparse_data().repeat(2), CROWDS[0].1(25_000), section(0, &vec![0; 48 * MIB])].concat();
-        filled(&start, &largest(FUNCTIONS[0].1))
-    });
+    let start = [sparse_data().repeat(2), CROWDS[0].1(25_000), section(0, &vec![0; 48 * MIB])].concat();
+    for (name, shape) in [FUNCTIONS[0], FUNCTIONS[2], FUNCTIONS[10]] {
+        report(&format!("data and functions, with {name}"), &|| filled(&start, &largest(shape)));
+    }
 }

@@ -20,6 +20,11 @@ pub fn function(locals: usize, body: &str) -> Vec<u8> {
     ))
 }
 
+/// A function that applies a binary instruction to its own result `count` times.
+pub fn chain(instruction: &str, count: usize) -> Vec<u8> {
+    function(0, &format!("local.get 0 {} global.set $g", format!("local.get 0 {instruction} ").repeat(count)))
+}
+
 /// `text` once for each number from 1, with that in place of `#`.
 pub fn numbered(text: &str, count: usize) -> String {
     (1..=count).map(|number| text.replace('#', &number.to_string())).collect()
@@ -61,7 +66,7 @@ pub fn adapters(types: &str, count: usize) -> Vec<u8> {
 }
 
 /// Shapes in which one function is as costly as it may be.
-pub const FUNCTIONS: [(&str, Shape); 10] = [
+pub const FUNCTIONS: [(&str, Shape); 12] = [
     ("calls", |n| function(0, &"local.get 0 call $f drop ".repeat(n))),
     ("indirect calls", |n| function(0, &"local.get 0 local.get 0 call_indirect (type $t) drop ".repeat(n))),
     ("a deep stack", |n| {
@@ -114,6 +119,8 @@ pub const FUNCTIONS: [(&str, Shape); 10] = [
     ("data copied at start-up", |n| {
         module(&format!(r#"(import "a" "b" (memory 1)) {}"#, numbered(r#"(data (i32.const #) "a")"#, n)))
     }),
+    ("rotations", |n| chain("i32.rotl", n)),
+    ("additions", |n| chain("i32.add", n)),
 ];
 
 /// Shapes that are costly for the number of their parts.

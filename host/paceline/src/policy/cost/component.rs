@@ -10,12 +10,12 @@ use std::rc::Rc;
 use wasmparser::{
     BinaryReader, BinaryReaderError, CanonicalFunction, ComponentAlias, ComponentDefinedType,
     ComponentExport, ComponentExternalKind as Kind, ComponentInstance, ComponentOuterAliasKind,
-    ComponentType, ComponentTypeRef, ComponentValType, Instance, InstanceTypeDeclaration, Parser, Payload,
-    PrimitiveValType, TypeBounds,
+    ComponentType, ComponentTypeRef, ComponentValType, Encoding, Instance, InstanceTypeDeclaration, Parser,
+    Payload, PrimitiveValType, TypeBounds,
 };
 
 use super::function::Work;
-use super::{NESTING, PARTS, Totals, module};
+use super::{NESTING, PARTS, Totals, check_encoding, module};
 use crate::policy::error::{PolicyErrorKind, Refusal};
 
 /// The bytes that start these in the binary format.
@@ -101,6 +101,7 @@ impl<'a> Reader<'a> {
         payloads: &mut impl Iterator<Item = Result<Payload<'a>, BinaryReaderError>>,
     ) -> Result<(), Refusal> {
         while let Some(payload) = payloads.next().transpose()? {
+            check_encoding(&payload, Encoding::Component)?;
             self.totals.add_declarations(module::declared_bytes(&payload))?;
             match payload {
                 Payload::End(_) => break,

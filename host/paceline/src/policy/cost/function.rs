@@ -170,10 +170,10 @@ fn read<'a>(operators: &mut OperatorsReader<'a>, module: &Declared) -> Result<(O
                 (18, 0)
             }
             0x28..=0x3e => (6, 0),
-            // `select`, globals and the other integer instructions.
-            0x1b | 0x1c | 0x23 | 0x24 | 0x45..=0x5a | 0x67..=0x8a | 0xa7 | 0xac | 0xad | 0xc0..=0xc4 => {
-                (3, 0)
-            }
+            // `global.get` and integer additions, of which a linker writes very long functions.
+            0x23 | 0x6a | 0x7c => (3, 0),
+            // `select`, `global.set` and the other integer instructions, all at the weight of the costliest.
+            0x1b | 0x1c | 0x24 | 0x45..=0x5a | 0x67..=0x8a | 0xa7 | 0xac | 0xad | 0xc0..=0xc4 => (8, 0),
             // Floats and vectors, whose NaNs are made canonical, and whatever is left.
             _ => (30, 0),
         },

@@ -16,7 +16,7 @@ mod component;
 mod function;
 mod module;
 
-use wasmparser::BinaryReaderError;
+use wasmparser::{BinaryReaderError, Encoding, Payload};
 
 use super::error::{PolicyErrorKind, Refusal};
 use super::limits::{MIB, TABLE_ELEMENTS};
@@ -29,20 +29,22 @@ struct Limit {
 }
 
 const FUNCTION_BYTES: Limit = Limit { what: "bytes in one function", max: MIB as u64 };
-const FUNCTION_COST: Limit = Limit { what: "units of cost in one function", max: 800_000 };
+const FUNCTION_COST: Limit = Limit { what: "units of cost in one function", max: 600_000 };
 const LOOP_DEPTH: Limit = Limit { what: "levels of nested loops", max: 32 };
 const SIGNATURE: Limit = Limit { what: "parameters and results in one signature", max: 128 };
 const CODE_BYTES: Limit = Limit { what: "bytes of code", max: 16 * MIB as u64 };
 const FUNCTIONS: Limit = Limit { what: "functions", max: 36_000 };
 const TOTAL_COST: Limit = Limit { what: "units of cost in all", max: 40_000_000 };
-const MEMORY: Limit = Limit { what: "MiB of memory, as estimated", max: 800 };
+/// Leaves a quarter of 1 GiB for the rest of the process, and for a weight that is too low.
+const MEMORY: Limit = Limit { what: "MiB of memory, as estimated", max: 750 };
 const DATA_BYTES: Limit = Limit { what: "bytes of initial memory contents", max: 32 * MIB as u64 };
 const TABLE_SIZE: Limit = Limit { what: "table elements", max: TABLE_ELEMENTS as u64 };
 const PARTS: Limit = Limit { what: "nested modules and components", max: 256 };
 const NESTING: Limit = Limit { what: "levels of nested components or instance types", max: 16 };
 const DECLARATIONS: Limit = Limit { what: "bytes of declarations, once expanded", max: 2 * MIB as u64 };
 
-/// The most memory that the compiler was seen to take for each of these.
+/// The most memory that the compiler was seen to reserve for each of these. A limit on a process's data counts
+/// that, and it can be twice what is resident.
 const WORKING_BYTES_PER_UNIT: u64 = 480;
 const BYTES_PER_FUNCTION: u64 = 5000;
 const BYTES_PER_DECLARED_BYTE: u64 = 90;
@@ -136,6 +138,20 @@ impl Totals {
     fn add_declarations(&mut self, bytes: u64) -> Result<(), Refusal> {
         DECLARATIONS.add(&mut self.declarations, bytes)?;
         self.add_cost(bytes)
+    }
+}
+
+/// Refuses a header of the wrong kind. The parser believes a header rather than the section that holds it, so
+/// what follows would reach a reader that has no limits for it.
+fn check_encoding(payload: &Payload<'_>, expected: Encoding) -> Result<(), Refusal> {
+    match (payload, expected) {
+        (Payload::Version { encoding: Encoding::Component, .. }, Encoding::Module) => {
+            Err(Refusal::invalid(&"a section for a core module holds a component"))
+        }
+        (Payload::Version { encoding: Encoding::Module, .. }, Encoding::Component) => {
+            Err(Refusal::invalid(&"a section for a component holds a core module"))
+        }
+        _ => Ok(()),
     }
 }
 

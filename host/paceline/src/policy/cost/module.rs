@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use wasmparser::{
-    BinaryReaderError, ConstExpr, DataKind, DataSectionReader, Element, ElementItems, ElementKind,
+    BinaryReaderError, ConstExpr, DataKind, DataSectionReader, Element, ElementItems, ElementKind, Encoding,
     ExternalKind, FuncValidatorAllocations, Operator, Payload, TableInit, TypeRef, ValidPayload, Validator,
 };
 
 use super::function::{self, Declared, Signature, Work};
-use super::{CODE_BYTES, DATA_BYTES, SIGNATURE, TABLE_SIZE, Totals};
+use super::{CODE_BYTES, DATA_BYTES, SIGNATURE, TABLE_SIZE, Totals, check_encoding};
 use crate::policy::error::Refusal;
 use crate::policy::limits::MIB;
 
@@ -19,7 +19,7 @@ const ELEMENT: Work = Work::new(38, 1);
 const SEGMENT: Work = Work::new(120, 4);
 
 const PAGE_BYTES: u64 = 1 << 16;
-/// wasmtime lays out data segments as an image if that is smaller than this, or more than half full.
+/// wasmtime may lay out data segments as an image that is smaller than this, or more than half full.
 const SPARSE_IMAGE_BYTES: u64 = 16 * MIB as u64;
 /// wasmtime holds about four copies of the data while it compiles.
 const DATA_BYTES_PER_UNIT: u64 = 64;
@@ -35,6 +35,7 @@ pub(super) fn measure<'a>(
     let before = totals.declarations;
     for payload in payloads {
         let payload = payload?;
+        check_encoding(&payload, Encoding::Module)?;
         totals.add_declarations(declared_bytes(&payload))?;
         module.add(&payload, totals)?;
         // The payload is within the limits by now, so the validator's own work is bounded.
@@ -199,10 +200,11 @@ impl Module {
         Ok(())
     }
 
-    /// Data becomes an image of each memory if all of it can. If not, each segment is copied by code.
+    /// wasmtime makes an image of each memory, or else writes code that copies each segment. The bytes are
+    /// charged as if it made every image that it could, and the code unless it is sure to make them all.
     fn add_data(&mut self, segments: DataSectionReader<'_>, totals: &mut Totals) -> Result<(), Refusal> {
         let mut images = vec![Image::default(); self.memories.len()];
-        let (mut bytes, mut copying, mut has_images) = (0, Work::default(), true);
+        let (mut bytes, mut copying, mut may_copy) = (0, Work::default(), false);
         for segment in segments {
             let segment = segment?;
             let length = segment.data.len() as u64;
@@ -214,27 +216,26 @@ impl Module {
             copying.add(function::measure_constant(offset_expr.get_operators_reader())?, 1);
             // A long expression would escape the limit on declarations, which leaves this section out.
             totals.add_declarations(offset_expr.get_binary_reader().bytes_remaining() as u64)?;
-            let size = self.memories.get(memory_index as usize).copied().flatten();
-            match constant(&offset_expr).zip(size).filter(|&(start, size)| start + length <= size) {
-                Some((start, _)) => images[memory_index as usize].cover(start..start + length),
-                None => (has_images, bytes) = (false, bytes + length),
-            }
+            let Some(size) = self.memories.get(memory_index as usize).copied().flatten() else {
+                (may_copy, bytes) = (true, bytes + length);
+                continue;
+            };
+            let place = constant(&offset_expr).map(|start| start..start + length);
+            let place = place.filter(|place| place.end <= size);
+            may_copy |= place.is_none();
+            images[memory_index as usize].cover(place.unwrap_or(0..size), length);
         }
-        has_images &= images.iter().all(Image::is_dense);
-        for image in &images {
-            bytes += if has_images { image.extent().max(image.bytes) } else { image.bytes };
-        }
-        if has_images {
-            self.start_up.add(SEGMENT, images.len() as u64);
-        } else {
+        self.start_up.add(SEGMENT, images.len() as u64);
+        if may_copy || !images.iter().all(Image::is_dense) {
             self.start_up.add(copying, 1);
         }
+        bytes += images.iter().map(Image::max_bytes).sum::<u64>();
         DATA_BYTES.add(&mut totals.data_bytes, bytes)?;
         totals.add_cost(bytes / DATA_BYTES_PER_UNIT)
     }
 }
 
-/// The value of an offset that is a plain number.
+/// The value of an offset that is a plain 32-bit number. Any other may be anywhere in its memory.
 fn constant(offset: &ConstExpr<'_>) -> Option<u64> {
     let mut operators = offset.get_operators_reader();
     match (operators.read().ok()?, operators.read().ok()?) {
@@ -243,7 +244,7 @@ fn constant(offset: &ConstExpr<'_>) -> Option<u64> {
     }
 }
 
-/// The part of one memory that its data segments cover.
+/// The part of one memory that its data segments may cover.
 #[derive(Clone, Default)]
 struct Image {
     span: Option<Range<u64>>,
@@ -251,17 +252,30 @@ struct Image {
 }
 
 impl Image {
-    fn cover(&mut self, segment: Range<u64>) {
-        self.bytes += segment.end - segment.start;
-        let span = self.span.get_or_insert(segment.clone());
-        *span = span.start.min(segment.start)..span.end.max(segment.end);
+    /// Adds a segment of `length` bytes, which lies somewhere in `place`.
+    fn cover(&mut self, place: Range<u64>, length: u64) {
+        self.bytes += length;
+        let span = self.span.get_or_insert(place.clone());
+        *span = span.start.min(place.start)..span.end.max(place.end);
     }
 
     fn extent(&self) -> u64 {
         self.span.as_ref().map_or(0, |span| span.end - span.start)
     }
 
+    fn max_extent(&self) -> u64 {
+        SPARSE_IMAGE_BYTES.max(2 * self.bytes)
+    }
+
     fn is_dense(&self) -> bool {
-        self.extent() < SPARSE_IMAGE_BYTES.max(2 * self.bytes)
+        self.extent() < self.max_extent()
+    }
+
+    /// The most that the data can take, as segments or as an image that is padded to a page at each end.
+    fn max_bytes(&self) -> u64 {
+        if self.bytes == 0 {
+            return 0;
+        }
+        self.extent().min(self.max_extent()).max(self.bytes) + 2 * PAGE_BYTES
     }
 }

@@ -213,6 +213,37 @@ fn a_key_whose_request_timed_out_is_not_sent_again_until_the_answer_has_ended() 
 }
 
 #[test]
+fn a_late_answer_that_throttles_is_obeyed() {
+    let (server, mut request, process, _folder) = timed_out();
+    request
+        .write_all(b"HTTP/1.1 429 Too Many Requests\r\nretry-after: 7200\r\ncontent-length: 0\r\n\r\n")
+        .unwrap();
+    process.wait_for_log("429 Too Many Requests; next run in 2h");
+    assert!(process.log().contains("throttled") && server.accept().is_err(), "{}", process.log());
+}
+
+#[test]
+fn a_key_whose_request_a_killed_process_had_sent_waits_a_timeout_after_the_restart() {
+    let (server, folder) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+    server.set_nonblocking(true).unwrap();
+    fs::write(folder.path().join("paceline.toml"), "timeout = '4s'").unwrap();
+    let start = || {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
+        command.current_dir(&folder).args(["run", "--config", "paceline.toml", "--stdin", "--once"]);
+        command.args(["--state", "state", "--http", &format!("http://{}/", server.local_addr().unwrap())]);
+        let mut process = Process::start(&mut command);
+        process.take_input().write_all(b"key\n").unwrap();
+        process
+    };
+    let mut killed = start();
+    let _unanswered = next_request(&server);
+    killed.kill();
+    let (restarted, _process) = (Instant::now(), start());
+    next_request(&server);
+    assert!(restarted.elapsed() >= Duration::from_secs(4), "{:?}", restarted.elapsed());
+}
+
+#[test]
 fn a_second_ctrl_c_ends_the_wait_for_a_late_answer() {
     let (_server, _request, mut process, _folder) = timed_out();
     let pid = Pid::from_raw(process.id().cast_signed()).unwrap();
@@ -235,6 +266,19 @@ fn a_403_or_503_that_asks_for_a_wait_is_throttled() {
     {
         let key = format!("key=\"{key}\"");
         assert!(log.lines().any(|line| line.contains(&key) && line.contains(outcome)), "{key}\n{log}");
+    }
+}
+
+#[test]
+fn a_url_that_answers_503_with_no_real_wait_is_ejected() {
+    let zero = Backend::start(|_, _| (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "0")]));
+    let unreadable = Backend::start(|_, _| (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "soon")]));
+    for down in [zero, unreadable] {
+        let well = Backend::start(|_, _| ());
+        let settings = "workers = 1\n[health]\nfailures = 1\nmax_ejected = 1\neject_for = '1h'";
+        let _running = start_once(settings, &[down.url(), well.url()], &many_keys(20));
+        wait_for("every key", || (down.keys().len() + well.keys().len() >= 20).then_some(()));
+        assert_eq!(down.keys().len(), 1);
     }
 }
 

@@ -71,7 +71,10 @@ async fn copies_of_a_request_go_to_different_members_and_their_results_are_recor
 #[tokio::test]
 async fn throttling_by_the_standard_rules_or_the_callers_is_no_failure() {
     let throttling = Throttling::default().rule(|status, _| (status == 509).then(Throttled::new));
-    for (status, retry_after, failed_calls) in [(503, "5", 0), (509, "", 0), (503, "", 1), (500, "5", 1)] {
+    let without_a_wait = ["", "0", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"].map(|wait| (503, wait, 1));
+    for (status, retry_after, failed_calls) in
+        [(503, "5", 0), (509, "", 0), (429, "0", 0), (500, "5", 1)].into_iter().chain(without_a_wait)
+    {
         let pool = pool(in_order(), vec![Member::new("a")]);
         let server = tower::service_fn(move |_| async move {
             http::Response::builder().status(status).header("retry-after", retry_after).body(())
@@ -105,6 +108,20 @@ async fn a_member_that_answers_503_with_a_wait_is_passed_over_unless_most_do() {
     assert_eq!(picks_after(&mixed, 21).await[0], 2);
     assert_eq!(picks_after(&of(&["503a"]), 5).await, [5]);
     assert!(picks_after(&of(&["503a", "503b", "200c"]), 21).await[1] >= 9);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_asks_for_a_tiny_wait_is_passed_over_for_a_second() {
+    let pool = pool(in_order(), vec![Member::new("a"), Member::new("b")]);
+    let server = tower::service_fn(|request: Request<Empty<Bytes>>| async move {
+        let status = if request.uri().host() == Some("a") { 503 } else { 200 };
+        http::Response::builder().status(status).header("retry-after", "0.001").body(())
+    });
+    for _ in 0..9 {
+        drop(BalanceLayer::new(pool.clone()).layer(server).oneshot(get(&Route::new())).await.unwrap());
+        tokio::time::advance(std::time::Duration::from_millis(100)).await;
+    }
+    assert_eq!(member(pool.status(), "a").picks, 1);
 }
 
 #[tokio::test]

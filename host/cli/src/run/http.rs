@@ -4,7 +4,6 @@ mod exchange;
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -21,6 +20,8 @@ use self::exchange::Shutdown;
 use super::reconciler::cause_name;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a server is taken to work on a request of a process that was killed, if runs have no timeout.
+const WAIT_AFTER_KILL: Duration = Duration::from_secs(30);
 /// How many URLs a run tries to connect to.
 const ATTEMPTS: usize = 3;
 /// An answer is read this far, so that its connection can be used again.
@@ -59,7 +60,10 @@ impl Http {
     ) -> anyhow::Result<(Builder, Self)> {
         let shutdown = shutdown.boxed().shared();
         let http = tokio::task::spawn_blocking(move || Self::new(&args.http, shutdown)).await??;
-        Ok((builder.pool(http.pool.clone()), http))
+        let builder = builder.pool(http.pool.clone()).runs_outlive_process(|config| {
+            config.timeout.map_or(WAIT_AFTER_KILL, |timeout| timeout.min(exchange::MAX_LATE))
+        });
+        Ok((builder, http))
     }
 
     fn new(urls: &[String], shutdown: Shutdown) -> anyhow::Result<Self> {
@@ -92,8 +96,9 @@ impl Http {
         if let Some(object) = input {
             body["object"] = serde_json::from_slice(&object)?;
         }
-        let (body, run) = (serde_json::to_vec(&body)?, Arc::new(run));
-        let mut call = Call::new().hash_key(run.key());
+        let (body, key) = (serde_json::to_vec(&body)?, run.key().to_owned());
+        let mut run = Some(run);
+        let mut call = Call::new().hash_key(&key);
         let mut attempt = Attempt::new(self.pool.pick_for(&mut call)?);
         let mut attempts = 1;
         loop {
@@ -103,26 +108,16 @@ impl Http {
             let read = move |response: Response| async move {
                 (response.status(), conclude(&answering, response).await)
             };
-            let error = match exchange::post(
-                client.post(url.clone()),
-                body.clone(),
-                &run,
-                &self.shutdown,
-                read,
-            )
-            .await
-            {
-                Ok((status, result)) => {
-                    if let (StatusCode::SERVICE_UNAVAILABLE, Some(wait)) =
-                        (status, result.as_ref().err().and_then(Failure::hint))
-                    {
-                        attempt.pick.unavailable_for(wait);
+            let error =
+                match exchange::post(client.post(url.clone()), body.clone(), &mut run, &self.shutdown, read)
+                    .await
+                {
+                    Ok((status, result)) => {
+                        attempt.answered(status, &result);
+                        return result;
                     }
-                    attempt.outcome = result.as_ref().map_or_else(Failure::outcome, Done::outcome);
-                    return result;
-                }
-                Err(error) => error,
-            };
+                    Err(error) => error,
+                };
             // Only a request that was never sent is sure to have done nothing.
             let may_retry = error.is_connect() && attempts < ATTEMPTS;
             let failure = Failure::new(format!("{name}: {:#}", anyhow!(error.without_url())));
@@ -138,18 +133,29 @@ impl Http {
 /// A pick that failed unless it is told otherwise, so that a URL whose runs time out is ejected.
 struct Attempt {
     pick: Pick,
-    outcome: Outcome,
+    is_answered: bool,
 }
 
 impl Attempt {
     fn new(pick: Pick) -> Self {
-        Self { pick, outcome: Outcome::Failed }
+        Self { pick, is_answered: false }
+    }
+
+    fn answered(&mut self, status: StatusCode, result: &Result<Done, Failure>) {
+        self.is_answered = true;
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            self.pick.report_unavailable(result.as_ref().err().and_then(Failure::hint));
+        } else {
+            self.pick.report(result.as_ref().map_or_else(Failure::outcome, Done::outcome));
+        }
     }
 }
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.pick.report(self.outcome);
+        if !self.is_answered {
+            self.pick.report(Outcome::Failed);
+        }
     }
 }
 

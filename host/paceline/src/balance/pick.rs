@@ -53,13 +53,22 @@ impl Pick {
         self.answered_after.get_or_insert_with(|| self.pool.clock.now() - self.ticket.started);
     }
 
-    /// Says that the member has asked for no calls for `wait`, as a 503 with `Retry-After` does.
+    /// [Reports](Self::report) that the member cannot serve, as a 503 says, with the wait that it asked for.
     ///
-    /// Calls then go to the others, for [`max_eject_for`](super::Health::max_eject_for) at most. Those with its
+    /// With no wait, or one of zero, the call failed. Otherwise it was throttled, and calls go to the others for
+    /// that long: a second at least, and [`max_eject_for`](super::Health::max_eject_for) at most. Those with its
     /// affinity token or nowhere else to go still reach it, and at most half of the members are passed over.
-    pub fn unavailable_for(&self, wait: Duration) {
+    pub fn report_unavailable(&mut self, wait: Option<Duration>) {
+        /// A shorter wait would spare the member hardly a call, and still keep it from being ejected.
+        const MIN_WAIT: Duration = Duration::from_secs(1);
+
+        let Some(wait) = wait.filter(|wait| !wait.is_zero()) else {
+            self.report(Outcome::Failed);
+            return;
+        };
+        self.report(Outcome::Throttled);
         let now = self.pool.clock.now();
-        self.pool.balancer.lock().pass_over(now, &self.ticket, wait);
+        self.pool.balancer.lock().pass_over(now, &self.ticket, wait.max(MIN_WAIT));
     }
 }
 

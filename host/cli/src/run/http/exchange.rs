@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, stream};
-use paceline::Run;
+use paceline::{Done, Failure, Outcome, Run};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use reqwest::{Body, RequestBuilder};
+use reqwest::{Body, RequestBuilder, StatusCode};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
@@ -20,18 +20,22 @@ use tracing::Instrument;
 /// A late answer is awaited for this many times as long as the run had lasted, within the two bounds.
 const LATE_FACTOR: u32 = 10;
 const MIN_LATE: Duration = Duration::from_secs(30);
-const MAX_LATE: Duration = Duration::from_secs(600);
+pub const MAX_LATE: Duration = Duration::from_secs(600);
 /// Leaves time to save the state within the 30 s that supervisors commonly allow after SIGTERM.
 const LATE_AT_SHUTDOWN: Duration = Duration::from_secs(10);
 
 /// Completes when the process has been asked to stop.
 pub type Shutdown = futures_util::future::Shared<BoxFuture<'static, ()>>;
 
-/// Posts `json`, and has `read` take the response to its end. See the module for what dropping this does.
-pub async fn post<Answer: Send + 'static, Reading: Future<Output = Answer> + Send>(
+/// A response's status, and what it means for the run.
+type Answer = (StatusCode, Result<Done, Failure>);
+
+/// Posts `json`, and has `read` take the response to its end. If this is dropped while the server may be at
+/// work, it takes `run`.
+pub async fn post<Reading: Future<Output = Answer> + Send>(
     request: RequestBuilder,
     json: Vec<u8>,
-    run: &Arc<Run>,
+    run: &mut Option<Run>,
     shutdown: &Shutdown,
     read: impl FnOnce(reqwest::Response) -> Reading + Send + 'static,
 ) -> reqwest::Result<Answer> {
@@ -48,32 +52,41 @@ pub async fn post<Answer: Send + 'static, Reading: Future<Output = Answer> + Sen
     answer
 }
 
-struct Exchange<'a, Answer: Send + 'static> {
+struct Exchange<'a> {
     /// None once it has come.
-    answer: Option<BoxFuture<'static, Answer>>,
+    answer: Option<BoxFuture<'static, reqwest::Result<Answer>>>,
     /// The request's body. The connection takes it to send it, or else the drop takes it so that it never is.
     unsent: Arc<Mutex<Option<Vec<u8>>>>,
-    run: &'a Arc<Run>,
+    run: &'a mut Option<Run>,
     shutdown: &'a Shutdown,
     began: Instant,
 }
 
-impl<Answer: Send + 'static> Drop for Exchange<'_, Answer> {
+impl Drop for Exchange<'_> {
     fn drop(&mut self) {
         let was_sent = self.unsent.lock().take().is_none();
         let (true, Some(answer), Ok(runtime)) = (was_sent, self.answer.take(), Handle::try_current()) else {
             return;
         };
-        let (run, shutdown, lasted) = (Arc::clone(self.run), self.shutdown.clone(), self.began.elapsed());
+        let (run, shutdown, lasted) = (self.run.take(), self.shutdown.clone(), self.began.elapsed());
         let wait = async move {
-            wait_for_late(answer, lasted, shutdown).await;
-            drop(run);
+            let late = wait_for_late(answer, lasted, shutdown).await;
+            // A server that asks for a pause means it, however late it says so.
+            if let (Some(run), Some(Ok((_, Err(failure))))) = (run, late)
+                && failure.outcome() == Outcome::Throttled
+            {
+                run.end_late(failure);
+            }
         };
         runtime.spawn(wait.in_current_span());
     }
 }
 
-async fn wait_for_late(answer: impl Future, run_lasted: Duration, shutdown: impl Future) {
+async fn wait_for_late<T>(
+    answer: impl Future<Output = T>,
+    run_lasted: Duration,
+    shutdown: impl Future,
+) -> Option<T> {
     let limit = run_lasted.saturating_mul(LATE_FACTOR).clamp(MIN_LATE, MAX_LATE);
     tracing::info!(
         "the run has ended with its request unanswered; the key waits up to {}s for that",
@@ -84,11 +97,12 @@ async fn wait_for_late(answer: impl Future, run_lasted: Duration, shutdown: impl
         sleep(LATE_AT_SHUTDOWN).await;
     };
     tokio::select! {
-        _ = answer => return,
+        answer = answer => return Some(answer),
         () = sleep(limit) => {}
         () = stopping => {}
     }
     tracing::warn!("closing the unanswered request; the server may still be at work when the key runs again");
+    None
 }
 
 #[cfg(test)]

@@ -65,12 +65,13 @@ where
         let answer = answer.expect("a request with a pick was sent");
         let (outcome, wait) =
             answer.as_ref().map_or((Outcome::Failed, None), |response| throttling.outcome(response));
-        pick.report(outcome);
-        let mut response = answer.map_err(BalanceError::Client)?;
         // Other throttling is about the caller, whom another member would throttle too.
-        if let (StatusCode::SERVICE_UNAVAILABLE, Some(wait)) = (response.status(), wait) {
-            pick.unavailable_for(wait);
+        if answer.as_ref().is_ok_and(|response| response.status() == StatusCode::SERVICE_UNAVAILABLE) {
+            pick.report_unavailable(wait);
+        } else {
+            pick.report(outcome);
         }
+        let mut response = answer.map_err(BalanceError::Client)?;
         response.extensions_mut().insert(Served(Arc::clone(&pick.ticket.entry)));
         Poll::Ready(Ok(response.map(|body| ResponseBody { body, pick: Some(pick) })))
     }

@@ -142,3 +142,15 @@ async fn a_harmful_change_made_while_the_process_was_down_is_rolled_back() {
     fs::write(folder.path().join("p.toml"), format!("{LIMIT}{TOO_FEW_MEMOS}")).unwrap();
     provoke_a_rollback(&Live::start(watching(folder.path()), succeed).await).await;
 }
+
+#[tokio::test]
+async fn short_lives_on_a_file_that_keeps_changing_leave_ten_changes_to_roll_back() {
+    let folder = tempfile::tempdir().unwrap();
+    for workers in 1..14 {
+        fs::write(folder.path().join("p.toml"), format!("workers = {workers}")).unwrap();
+        drop(watching(folder.path()).build().await.unwrap());
+    }
+    let controller = watching(folder.path()).build().await.unwrap();
+    while controller.handle().rollback().await.is_ok() {}
+    assert_eq!(controller.handle().config().workers, 3);
+}

@@ -188,6 +188,26 @@ async fn a_restart_puts_back_saved_calls_that_an_older_copy_of_the_store_lacks_e
     assert_left(resumed(&policy_file, Some(state)).await.handle().quotas(), api(), 1).await;
 }
 
+#[tokio::test]
+async fn a_call_before_the_restore_adds_to_its_forerunners_and_hides_none_of_a_replicas() {
+    let policy_file = window("count = 5, per = '1d'");
+    let old = resumed(&policy_file, None).await.handle();
+    spend(old.quotas(), api(), 3).await;
+    let state = old.save().await;
+    let left = |quotas: &Quotas| (0..9).filter(|_| quotas.take(api()).is_ok()).count();
+
+    let early = quotas(&policy_file);
+    spend(&early, api(), 1).await;
+    let successor = Controller::builder("test").config(config(&policy_file)).quotas(early.clone());
+    let _successor = successor.state(state.clone()).build().await.unwrap();
+    assert_eq!(left(&early), 1);
+
+    let standby = resumed(&policy_file, None).await.handle();
+    spend(standby.quotas(), api(), 1).await;
+    standby.restore(state).await;
+    assert_eq!(left(standby.quotas()), 2);
+}
+
 /// Never write this header again: it stands for what fleets have in their stores. It has three calls under the
 /// policy below, whose window is a century.
 fn with_header_of_format_1() -> (Valkey, String) {

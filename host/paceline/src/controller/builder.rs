@@ -15,7 +15,7 @@ use crate::engine::{Engine, State, StateError};
 use crate::model::{Clock, Instant};
 use crate::policy::{Host, PolicyError};
 use crate::queue::Grouping;
-use crate::quota::Quotas;
+use crate::quota::{Quotas, Source};
 use crate::status::{ChangeKind, Phase};
 use crate::trace::Recorder;
 
@@ -191,9 +191,12 @@ impl Builder {
             journaled.clear();
         }
 
+        let clock = state
+            .as_ref()
+            .map_or_else(Clock::start, |state| Clock::starting_at(state.resumes_at(SystemTime::now())));
         let (config, file, earlier) = if policy_file.is_some() {
             let last_good = state.as_ref().and_then(State::last_good);
-            let (file, earlier) = WatchedFile::resume(config, last_good, &self.needed_quotas);
+            let (file, earlier) = WatchedFile::resume(config, last_good, &self.needed_quotas, clock.now());
             (Config::clone(&file.good), Some(file), earlier)
         } else {
             (config, None, Vec::new())
@@ -201,9 +204,6 @@ impl Builder {
         let host = Host::live();
         let mut engine = Engine::new(&config, &host)?;
         self.grouping.into_iter().for_each(|grouping| engine.group_by(grouping));
-        let clock = state
-            .as_ref()
-            .map_or_else(Clock::start, |state| Clock::starting_at(state.resumes_at(SystemTime::now())));
 
         let quotas = self.quotas.unwrap_or_else(Quotas::shared);
         let source = policy_file
@@ -216,9 +216,9 @@ impl Builder {
                     shared.update(|core, now| core.engine.resume(now, key));
                 }
             };
-            let account = quotas.account(wake, move |granted| {
+            let account = quotas.account(wake, move |grants| {
                 if let Some(shared) = to_tell.upgrade() {
-                    shared.note_grant(granted);
+                    shared.note_grants(grants);
                 }
             });
             Shared {
@@ -260,7 +260,7 @@ impl Builder {
             }
         });
         shared.install_services(&config)?;
-        state.into_iter().for_each(|state| shared.restore_in_place(state));
+        state.into_iter().for_each(|state| shared.restore_in_place(state, Source::OwnPast));
         shared.resend(journaled);
         shared.resume_changes(&earlier);
         // A folder that cannot be written is better found now than at shutdown.

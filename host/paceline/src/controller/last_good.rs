@@ -7,8 +7,9 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use super::probation::PROBATION_PERIOD;
 use super::shared::Shared;
-use super::swaps::{Log, Step};
+use super::swaps::{Log, MOST_UNDONE, Step};
 use crate::config::{Config, SavedConfig};
 use crate::engine::{LastGood, RolledBack};
 use crate::model::{Instant, Printable};
@@ -22,6 +23,12 @@ pub struct WatchedFile {
     rejected: Option<(Arc<Config>, RolledBack)>,
 }
 
+/// A version of the file that a rollback could bring back until the change after it has passed its probation.
+pub struct Earlier {
+    config: Arc<Config>,
+    until: Instant,
+}
+
 impl WatchedFile {
     pub fn new(config: Arc<Config>) -> Self {
         Self { good: config, rejected: None }
@@ -33,13 +40,15 @@ impl WatchedFile {
         file: Config,
         last_good: Option<&LastGood>,
         needed_quotas: &[String],
-    ) -> (Self, Vec<Arc<Config>>) {
-        let load = |saved: &SavedConfig| {
+        now: Instant,
+    ) -> (Self, Vec<Earlier>) {
+        let load = |(saved, until): &(SavedConfig, Option<Instant>)| {
+            let until = Some(until.unwrap_or(now + PROBATION_PERIOD)).filter(|until| *until > now)?;
             let mut config = saved.load(&file).filter(|config| config.validate().is_ok())?;
             for (name, quota) in file.quotas.iter().filter(|(name, _)| needed_quotas.contains(name)) {
                 config.quotas.entry(name.clone()).or_insert_with(|| quota.clone());
             }
-            Some(Arc::new(config))
+            Some(Earlier { config: Arc::new(config), until })
         };
         // One cannot be loaded if its component was overwritten while the process was down.
         let mut earlier: Vec<_> =
@@ -47,10 +56,13 @@ impl WatchedFile {
         let file = Arc::new(file);
         let rolled_back = last_good.and_then(|saved| saved.rolled_back.clone());
         let rolled_back = rolled_back.filter(|bad| bad.fingerprint == SavedConfig::fingerprint(&file));
-        let watched = match earlier.pop_if(|last| rolled_back.is_some() || *last == file) {
-            Some(good) if rolled_back.is_some() => Self { good, rejected: Some(file).zip(rolled_back) },
+        let watched = match earlier.pop_if(|last| rolled_back.is_some() || last.config == file) {
+            Some(Earlier { config: good, .. }) if rolled_back.is_some() => {
+                Self { good, rejected: Some(file).zip(rolled_back) }
+            }
             _ => Self::new(file),
         };
+        earlier.drain(..earlier.len().saturating_sub(MOST_UNDONE));
         (watched, earlier)
     }
 
@@ -69,9 +81,13 @@ impl Log {
     pub fn last_good(&self, now: Instant) -> Option<Arc<LastGood>> {
         let WatchedFile { good, rejected } = self.file.as_ref()?;
         let on_probation = self.steps.iter().filter(|step| step.probation.is_running(now));
-        let earlier = on_probation.filter_map(|step| step.file_before.as_ref()).chain([good]);
+        let earlier =
+            on_probation.filter_map(|step| Some((step.file_before.as_ref()?, Some(step.probation.until))));
         let file = rejected.as_ref().map_or(good, |(file, _)| file);
-        let earlier: Vec<_> = earlier.map(|config| SavedConfig::new(config, file)).collect();
+        let earlier: Vec<_> = earlier
+            .chain([(good, None)])
+            .map(|(config, until)| (SavedConfig::new(config, file), until))
+            .collect();
         let rolled_back = rejected.as_ref().map(|(_, rolled_back)| rolled_back.clone());
         Some(Arc::new(LastGood { earlier, rolled_back }))
     }
@@ -79,10 +95,12 @@ impl Log {
 
 impl Shared {
     /// Puts the file's last changes on probation again, and reports a rollback that still holds.
-    pub fn resume_changes(&self, earlier: &[Arc<Config>]) {
+    pub fn resume_changes(&self, earlier: &[Earlier]) {
         let in_force = self.config();
-        for (before, after) in earlier.iter().zip(earlier.iter().skip(1).chain([&in_force])) {
-            let probation = self.begin_probation(before, after);
+        let later = earlier.iter().skip(1).map(|next| &next.config).chain([&in_force]);
+        for (Earlier { config: before, until }, after) in earlier.iter().zip(later) {
+            let mut probation = self.begin_probation(before, after);
+            probation.until = *until;
             let mut log = self.swaps.log.lock();
             let source = log.last_change.source.clone();
             log.steps.push_back(Step {

@@ -11,7 +11,7 @@ use crate::model::{Instant, Printable};
 use crate::policy::Slot;
 use crate::status::{ChangeKind, PolicyStatus, Rejection};
 
-const PROBATION_PERIOD: Duration = Duration::from_secs(600);
+pub const PROBATION_PERIOD: Duration = Duration::from_secs(600);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A policy fails when the fallback has answered this many of its questions since the change, and more than half.
 const FALLBACKS: u64 = 5;
@@ -23,7 +23,7 @@ type Policies = BTreeMap<Position, Vec<PolicyStatus>>;
 /// What one change swapped in.
 #[derive(Clone)]
 pub struct Probation {
-    until: Instant,
+    pub until: Instant,
     /// The policies that it started, with their counts at that moment. A policy that is restarted unchanged keeps
     /// its counts, and those from before say nothing about the change.
     baseline: Policies,

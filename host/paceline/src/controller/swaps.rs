@@ -18,7 +18,7 @@ use crate::policy::{Policy, PolicyError, Slot};
 use crate::status::{Change, ChangeKind, DryRun, Rejection};
 
 /// How many changes in a row can be rolled back.
-const MOST_UNDONE: usize = 10;
+pub const MOST_UNDONE: usize = 10;
 
 /// Why the policies stayed as they were.
 #[derive(Debug, thiserror::Error)]

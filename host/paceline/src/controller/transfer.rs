@@ -9,7 +9,7 @@ use super::journal::Record;
 use super::shared::Shared;
 use super::{Handle, off_thread};
 use crate::engine::{KeyFilter, Restoring, Saving, State};
-use crate::quota::Granted;
+use crate::quota::{Granted, Source};
 
 impl Handle {
     /// The controller's state, for a store of your own. Runs go on meanwhile, and one that is in flight is
@@ -120,14 +120,16 @@ impl Handle {
 }
 
 impl Shared {
-    /// Has the grant in the journal before its call goes out, and in saved state soon.
-    pub fn note_grant(&self, granted: &Granted) {
+    /// Has the grants in the journal before their calls go out, and the quotas in the state file soon.
+    pub fn note_grants(&self, grants: &[Granted]) {
         if let Some(journal) = &self.services.journal {
-            journal.append(&Record::Granted(granted.clone()));
-        }
-        if !self.has_unsaved_grants.swap(true, SeqCst) {
-            self.quota_charged.notify_waiters();
+            for granted in grants {
+                journal.append(&Record::Granted(granted.clone()));
+            }
             self.save_soon();
+        }
+        if !grants.is_empty() && !self.has_unsaved_grants.swap(true, SeqCst) {
+            self.quota_charged.notify_waiters();
         }
     }
 
@@ -150,12 +152,12 @@ impl Shared {
 
     pub fn restore(&self, mut state: State) {
         state.shift(self.services.clock.now(), SystemTime::now());
-        self.restore_in_place(state);
+        self.restore_in_place(state, Source::Replica);
     }
 
     /// For state whose timeline this controller's clock continues.
-    pub fn restore_in_place(&self, state: State) {
-        self.services.account.restore(&state.quotas);
+    pub fn restore_in_place(&self, state: State, source: Source) {
+        self.services.account.restore(source, &state.quotas);
         let mut restoring = Restoring::new(state, self.program.id());
         let wait = self.orphan_time.as_ref().map_or(Duration::ZERO, |wait| wait(&self.config()));
         self.in_steps(|engine, now| {

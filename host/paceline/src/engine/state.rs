@@ -52,8 +52,8 @@ pub struct Contents {
 /// What the watched policy file said before each change that is on probation, and its last good version.
 #[derive(Serialize, Deserialize)]
 pub struct LastGood {
-    /// Oldest first, and so the good one last.
-    pub earlier: Vec<SavedConfig>,
+    /// Oldest first, each with the end of the probation of the change after it. The good one is last, with none.
+    pub earlier: Vec<(SavedConfig, Option<Instant>)>,
     pub rolled_back: Option<RolledBack>,
 }
 
@@ -181,7 +181,8 @@ impl State {
     pub fn without_healthy_keys(mut self) -> Self {
         self.contents.keys.retain(|saved| !saved.is_healthy());
         self.contents.last_good.take_if(|good| {
-            good.earlier.iter().map(SavedConfig::component_bytes).sum::<usize>() > MAX_SMALL_COMPONENT_BYTES
+            good.earlier.iter().map(|(config, _)| config.component_bytes()).sum::<usize>()
+                > MAX_SMALL_COMPONENT_BYTES
         });
         self
     }

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use arcstr::ArcStr;
 use smol_str::SmolStr;
 
-use super::ledger::{AccountId, Caller, Holdup, Report};
+use super::ledger::{AccountId, Caller, Holdup, Report, Source};
 use super::rules::Prepared;
 use super::{Granted, Permit, Quota, Quotas, SavedQuotas, TakeError, request};
 use crate::config::Config;
@@ -24,12 +24,12 @@ pub(crate) struct Account {
 }
 
 impl Quotas {
-    /// `wake` is called for a deferred key whose turn has come, and `on_grant` for each grant in the set, before
-    /// its call goes out. No lock is held for either.
+    /// `wake` is called for a deferred key whose turn has come, and `on_grant` as [`OnGrant`](super::live::OnGrant)
+    /// says. No lock is held for either.
     pub(crate) fn account(
         &self,
         wake: impl Fn(&str) + Send + Sync + 'static,
-        on_grant: impl Fn(&Granted) + Send + Sync + 'static,
+        on_grant: impl Fn(&[Granted]) + Send + Sync + 'static,
     ) -> Account {
         let id = self.with(|state, _| {
             let id = AccountId(state.new_id());
@@ -138,8 +138,8 @@ impl Account {
         self.quotas.save()
     }
 
-    pub fn restore(&self, saved: &SavedQuotas) {
-        self.quotas.with(|state, now| state.ledger.restore(now, SystemTime::now(), saved));
+    pub fn restore(&self, source: Source, saved: &SavedQuotas) {
+        self.quotas.with(|state, now| state.ledger.restore_from(source, now, SystemTime::now(), saved));
     }
 
     fn caller(&self, key: &SmolStr) -> Caller {

@@ -95,14 +95,21 @@ impl History {
         true
     }
 
-    /// Takes in the grants of `other` that it lacks, and gives how many there were. Those that are older than its
-    /// own are left out: they are another replica's, with a budget of its own.
-    pub fn adopt(&mut self, other: &Self) -> usize {
-        let last = self.last();
-        let later = other.grants.iter().filter(|grant| Some(grant.at) >= last);
-        let adopted = later
-            .filter(|grant| (grant.origin != NO_ORIGIN || last.is_none()) && self.push((*grant).clone()));
-        let adopted = adopted.count();
+    /// Whether `other` has grants of an origin that it lacks.
+    pub fn lacks_some_of(&self, other: &Self) -> bool {
+        other.totals().any(|(origin, units, _)| units > self.total(origin))
+    }
+
+    /// Takes in the grants of `other` that it lacks and that are no older than `since`. Gives how many there were.
+    pub fn adopt(&mut self, other: &Self, since: Option<Instant>) -> usize {
+        let (before, was_empty) = (self.grants.len(), self.grants.is_empty());
+        for grant in &other.grants {
+            if Some(grant.at) >= since && (grant.origin != NO_ORIGIN || was_empty) {
+                self.push(grant.clone());
+            }
+        }
+        let adopted = self.grants.len() - before;
+        self.grants.sort_by_key(|grant| grant.at);
         if self.seen.is_none() {
             self.seen.clone_from(&other.seen);
         }
@@ -249,9 +256,9 @@ mod tests {
         let (mut history, start) = (History::default(), Instant::from_nanos(1 << 60));
         for life in 0..300 {
             let mut next = History::default();
-            next.adopt(&history);
+            next.adopt(&history, None);
             history.record(start + Duration::from_secs(life), None, 1, false);
-            assert_eq!((next.adopt(&history), next.adopt(&history)), (1, 0));
+            assert_eq!((next.adopt(&history, None), next.adopt(&history, None)), (1, 0));
             history = next;
         }
         assert_eq!(history.totals.len(), MAX_ORIGINS);

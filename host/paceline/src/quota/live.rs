@@ -17,8 +17,9 @@ use crate::model::{Clock, Instant};
 /// Tells a controller that a deferred key may run.
 pub(super) type Wake = Arc<dyn Fn(&str) + Send + Sync>;
 
-/// Tells a controller of a grant, before its call goes out.
-pub(super) type OnGrant = Arc<dyn Fn(&Granted) + Send + Sync>;
+/// Tells a controller that there is more to save: these grants, whose calls have yet to go out, or else what a
+/// store has shown of the fleet's.
+pub(super) type OnGrant = Arc<dyn Fn(&[Granted]) + Send + Sync>;
 
 pub(super) struct Shared {
     pub state: Mutex<State>,
@@ -115,7 +116,8 @@ impl Shared {
             }
         }
         let grants = state.ledger.poll_grants();
-        let listeners: Vec<_> = state.on_grant.values().take_while(|_| !grants.is_empty()).cloned().collect();
+        let has_news = state.ledger.poll_seen_grants() || !grants.is_empty();
+        let listeners: Vec<_> = state.on_grant.values().take_while(|_| has_news).cloned().collect();
         let timeout = state.ledger.poll_timeout();
         self.timeout.send_if_modified(|old| std::mem::replace(old, timeout) != timeout);
         let has_timers = timeout.is_some() || !state.stores.is_empty();
@@ -125,7 +127,7 @@ impl Shared {
         drop(state);
 
         for listener in listeners {
-            grants.iter().for_each(&*listener);
+            listener(&grants);
         }
         self.changed.notify_all();
         if let Some(runtime) = runtime {

@@ -48,6 +48,7 @@ pub use error::TakeError;
 pub(crate) use history::Granted;
 #[cfg(feature = "tower")]
 pub use layer::{QuotaLayer, QuotaService, RequestError};
+pub(crate) use ledger::Source;
 pub use permit::Permit;
 pub use quotas::Quotas;
 pub use request::Quota;

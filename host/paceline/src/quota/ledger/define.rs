@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use super::{AccountId, Caller, Ledger};
+use super::{AccountId, Caller, Ledger, Source};
 use crate::model::{Instant, Printable};
 use crate::quota::book::Book;
 use crate::quota::judge::Judge;
@@ -79,7 +79,7 @@ impl Ledger {
         let Some(book) = self.books.get_mut(name) else {
             let mut book = Book::new(name, account, rules);
             if let Some(saved) = self.undefined.remove(name) {
-                book.restore(now, &saved);
+                book.restore(Source::OwnPast, now, &saved);
             }
             self.books.insert(name.clone(), book);
             return self.update_full(name);

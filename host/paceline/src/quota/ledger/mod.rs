@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 
 pub use self::explain::Holdup;
-pub use self::saved::Saving;
+pub use self::saved::{Saving, Source};
 use self::tab::Tab;
 use self::waiter::{Controller, Stage, Waiter};
 use super::book::{Book, Mode};
@@ -87,6 +87,8 @@ pub struct Ledger {
     undefined: BTreeMap<SmolStr, Arc<SavedQuota>>,
     /// The grants that have yet to be announced. None if nobody asks for them.
     granted: Option<Vec<Granted>>,
+    /// Whether a store has shown new grants since that was last asked.
+    has_seen_grants: bool,
 }
 
 impl Ledger {
@@ -179,6 +181,11 @@ impl Ledger {
     /// The grants since the last call. They are gathered from the first call on.
     pub(super) fn poll_grants(&mut self) -> Vec<Granted> {
         self.granted.replace(Vec::new()).unwrap_or_default()
+    }
+
+    /// Whether a store has shown grants that it had not before the last call.
+    pub(super) fn poll_seen_grants(&mut self) -> bool {
+        std::mem::take(&mut self.has_seen_grants)
     }
 
     /// When [`Ledger::handle_timeout`] has something to do.

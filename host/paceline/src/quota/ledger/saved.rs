@@ -20,6 +20,15 @@ use crate::quota::saved::{SavedJudge, SavedQuota, SavedQuotas};
 const KEEP_UNDEFINED: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_UNDEFINED: usize = 1024;
 
+/// Whose saved quotas are restored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    /// This process's forerunner's, whose calls add to its own.
+    OwnPast,
+    /// Another replica's, which had a budget of its own. Of the two, the more spent holds.
+    Replica,
+}
+
 /// A save under way, in steps that are short enough to hold the lock for.
 #[derive(Default)]
 pub struct Saving {
@@ -72,9 +81,19 @@ impl Ledger {
     /// Adds what was saved to what it has. A quota that has not been used resumes at the saved instant plus the
     /// wall time that has passed, if positive. One that does not exist is remembered until it does.
     pub fn restore(&mut self, now: Instant, wall: SystemTime, saved: &SavedQuotas) {
+        self.restore_from(Source::OwnPast, now, wall, saved);
+    }
+
+    pub(crate) fn restore_from(
+        &mut self,
+        source: Source,
+        now: Instant,
+        wall: SystemTime,
+        saved: &SavedQuotas,
+    ) {
         for (name, saved) in saved.on_timeline(now, wall) {
             match self.books.get_mut(&name) {
-                Some(book) => book.restore(now, &saved),
+                Some(book) => book.restore(source, now, &saved),
                 None => self.remember(now, name, saved),
             }
         }
@@ -131,9 +150,12 @@ impl Book {
     }
 
     /// Of two memos for one place, the longer-lived stays. `saved` is on this ledger's timeline.
-    pub(super) fn restore(&mut self, now: Instant, saved: &SavedQuota) {
+    pub(super) fn restore(&mut self, source: Source, now: Instant, saved: &SavedQuota) {
         let is_untouched = !std::mem::replace(&mut self.restored, true) && self.counts.granted == 0;
-        let adopted = self.history.adopt(&saved.history);
+        // Then neither the memos here nor those that were saved count all the calls.
+        let has_diverged = self.counts.granted > 0 && self.history.lacks_some_of(&saved.history);
+        let since = self.history.last().filter(|_| source == Source::Replica);
+        let adopted = self.history.adopt(&saved.history, since);
         let stored = usize::from(self.remote.is_some());
         for (judge, saved) in self.rules.judges().into_iter().zip(&saved.judges).skip(stored) {
             let (Some(judge), Some(saved)) = (judge, saved) else { continue };
@@ -154,6 +176,12 @@ impl Book {
         let [known, known_to_share, _] =
             saved.judges.each_ref().map(|judge| judge.as_ref().map(|judge| &judge.links[..]));
         self.catch_up(now, known.unwrap_or_default(), known_to_share.unwrap_or_default());
+        if has_diverged && self.remote.is_none() {
+            let links = self.rules.judge.links_other_than(&[]);
+            for history in [&self.history, &saved.history] {
+                self.rules.judge.replay(now, &links, &history.usage());
+            }
+        }
         if let Some(judge) = saved.judges[0].as_ref().filter(|judge| judge.links.is_empty() && is_untouched) {
             self.infer_history(now, &judge.parts);
         }

@@ -33,12 +33,14 @@ impl Ledger {
         result: Result<Decided, String>,
     ) {
         let Some(book) = self.stored_book(name, id) else { return };
-        let mode = book.mode();
+        let (mode, mut has_seen_grants) = (book.mode(), false);
         let Some(remote) = &mut book.remote else { return };
         let (answers, overruled) = match result {
             Ok(decided) => {
                 remote.succeeded(name, &decided);
                 if book.history.seen.as_ref().is_none_or(|seen| !seen.is_of_same_commit(&decided.seen)) {
+                    has_seen_grants =
+                        book.history.seen.as_ref().is_none_or(|seen| !seen.has_same_grants(&decided.seen));
                     book.history.seen = Some(decided.seen);
                 }
                 for hold in &mut book.holds {
@@ -65,6 +67,7 @@ impl Ledger {
         for (ticket, want, answer) in answers {
             self.accept(now, ticket, want, answer);
         }
+        self.has_seen_grants |= has_seen_grants;
         self.update_full(name);
         self.handle_timeout(now);
     }

@@ -8,6 +8,9 @@ use crate::model::{Instant, nanos};
 /// A clock that is off by more than this, and by a thousandth of the time between two looks, has been stepped.
 const TOLERANCE: Duration = Duration::from_secs(1);
 
+/// How far the clocks of two processes may be apart before that passes for a step of the server's.
+const SKEW: Duration = Duration::from_secs(30);
+
 /// This process's clock just before and just after the server read its own.
 #[derive(Clone, Copy)]
 pub(super) struct Timing {
@@ -43,17 +46,22 @@ pub(super) fn read(
                 TOLERANCE + longest / 1000,
             )
         }
-        None => (last_commit, Instant::MAX, TOLERANCE),
+        // Another process's clock says how long ago its commit was, though less surely.
+        None => {
+            let elapsed = log.committed_at.map(|at| timing.received - at);
+            let latest = elapsed.map_or(Instant::MAX, |elapsed| last_commit + elapsed);
+            (last_commit, if time - latest > SKEW { latest } else { Instant::MAX }, TOLERANCE)
+        }
     };
     let signed = |span| i64::try_from(nanos(span)).unwrap_or(i64::MAX);
     if earliest - time > tolerance {
         log.clock_offset = log.clock_offset.saturating_add(signed(earliest - time));
         time = earliest;
     } else if time - latest > tolerance {
-        log.clock_offset = log.clock_offset.saturating_sub(signed(time - earliest));
+        log.clock_offset = log.clock_offset.saturating_sub(signed(time - latest));
         // The server expires records by its own clock.
         log.evictable_units = log.units;
-        time = earliest;
+        time = latest;
     }
     ClockReading { log_id: log.id, time: time.max(last_commit), timing }
 }

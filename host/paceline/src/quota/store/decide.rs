@@ -99,6 +99,7 @@ pub(super) fn decide(
     let answers = exchange.ask_in_order(&batch.asks);
 
     let mut charges = exchange.charges;
+    charges.log.committed_at = Some(timing.sent);
     let writes = has_changes.then(|| charges.writes(snapshot));
     let seen = Seen::new(&charges.header, &charges.log, (clock.time, timing.received));
     let decided = Decided { answers, renewed, overruled, seen, clock, warnings };

@@ -56,6 +56,8 @@ pub(super) struct FleetLog {
     pub horizon: Option<Instant>,
     /// The nanoseconds to add to the server's clock, which cancel the steps that it has made.
     pub clock_offset: i64,
+    /// When it was last written, on the clock of the process that wrote it, which is close to the wall clock.
+    pub committed_at: Option<Instant>,
     /// The server's count of evicted keys, when it was last asked.
     pub evicted_keys: Option<u64>,
     /// The records of the first so many units may have been evicted.
@@ -90,6 +92,7 @@ impl FleetLog {
             origins: BTreeMap::new(),
             horizon: None,
             clock_offset: 0,
+            committed_at: None,
             evicted_keys: None,
             evictable_units: 0,
             restored_units: 0,

@@ -1,5 +1,7 @@
 //! Without the `redis` feature, every store is away.
 
+use std::time::Duration;
+
 use super::RemoteId;
 use super::record::{Place, Snapshot, Writes};
 use crate::config::StoreUrl;
@@ -21,7 +23,7 @@ impl Server {
         Err(PROBLEM.into())
     }
 
-    pub fn commit(&mut self, _: &Snapshot, _: &Writes, _: RemoteId, _: bool) -> Result<bool, String> {
+    pub fn commit(&mut self, _: &Snapshot, _: &Writes, _: RemoteId, _: Duration) -> Result<bool, String> {
         Err(PROBLEM.into())
     }
 }

@@ -52,7 +52,11 @@ impl Seen {
     }
 
     pub fn is_of_same_commit(&self, other: &Self) -> bool {
-        (self.log_id, self.serial, &self.origins) == (other.log_id, other.serial, &other.origins)
+        self.serial == other.serial && self.has_same_grants(other)
+    }
+
+    pub fn has_same_grants(&self, other: &Self) -> bool {
+        self.log_id == other.log_id && self.origins == other.origins
     }
 
     pub fn is_empty(&self) -> bool {

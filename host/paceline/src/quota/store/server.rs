@@ -16,7 +16,7 @@ use crate::model::{Instant, Printable, Scope, nanos, truncated};
 const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// KEYS are the header, the turn, then the records. ARGV are the header as it was read, the new header, this
-/// process, whether it asks for the turn, then each record's value and milliseconds to live.
+/// process, for how many milliseconds it asks for the turn, then each record's value and milliseconds to live.
 ///
 /// A process that is far from the server would lose every race to those nearby, so after some losses it asks
 /// for the turn: the others then fail until it has committed, or for a moment at most.
@@ -26,7 +26,7 @@ static COMMIT: LazyLock<Script> = LazyLock::new(|| {
         local turn = redis.call('GET', KEYS[2])
         if turn and turn ~= ARGV[3] then return 0 end
         if (redis.call('GET', KEYS[1]) or '') ~= ARGV[1] then
-            if ARGV[4] == '1' then redis.call('SET', KEYS[2], ARGV[3], 'PX', 250) end
+            if ARGV[4] ~= '0' then redis.call('SET', KEYS[2], ARGV[3], 'PX', ARGV[4]) end
             return 0
         end
         redis.call('SET', KEYS[1], ARGV[2])
@@ -98,14 +98,14 @@ impl Server {
         read: &Snapshot,
         writes: &Writes,
         me: RemoteId,
-        asks_for_turn: bool,
+        turn: Duration,
     ) -> Result<bool, String> {
         let mut call = COMMIT.prepare_invoke();
         call.key(self.key("all")).key(self.key("turn"));
         call.arg(read.header.as_deref().unwrap_or_default())
             .arg(&writes.header)
             .arg(me)
-            .arg(u8::from(asks_for_turn));
+            .arg(nanos(turn) / 1_000_000);
         for (place, bytes, life) in &writes.records {
             call.key(self.key_of(place)).arg(bytes).arg(nanos(*life) / 1_000_000 + 1);
         }

@@ -214,3 +214,21 @@ fn a_fleet_puts_back_what_its_store_loses_even_if_one_process_died_first() {
     let within = |ticks: std::ops::Range<u32>| calls.iter().filter(|at| ticks.contains(at)).count();
     assert_eq!((within(0..1400), within(1400..5000), within(5000..7000)), (50, 0, 50));
 }
+
+#[test]
+fn a_process_that_starts_after_a_step_of_the_servers_clock_finds_no_fresh_budget() {
+    let text =
+        "[quota.api]\nstore = 'redis://127.0.0.1'\npolicy = 'window'\nsettings = { count = 5, per = '1h' }";
+    let config = Config::parse("fleet.toml", text.as_bytes(), &BTreeMap::new()).unwrap();
+    let mut server = Server::default();
+    let calls = [(0, 0..3000), (7200, 3000..6000)].map(|(step, ticks)| {
+        let mut process = Process::new(&config, Instant::from_nanos(1 << 58));
+        server.step = step;
+        for tick in ticks {
+            process.work(tick, 1);
+            process.talk(tick, &mut server);
+        }
+        process.calls.len()
+    });
+    assert_eq!(calls, [5, 0]);
+}

@@ -14,6 +14,8 @@ use crate::quota::live::Shared;
 
 /// After this many lost races in a row, a process asks the others to stand back.
 const PATIENT_TRIES: u32 = 3;
+/// They do so for twice as long as its try took, within these bounds. Putting back many subjects is slow.
+const TURN: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(5));
 /// A store that takes no commit in this many tries counts as away.
 const MOST_TRIES: u32 = 200;
 
@@ -79,7 +81,9 @@ impl Worker {
                 Decision::Needs(more) => places.extend(more),
                 Decision::Unchanged(decided) => return Ok(decided),
                 Decision::Commit(writes, decided) => {
-                    if self.server.commit(&snapshot, &writes, self.id, tries >= PATIENT_TRIES)? {
+                    let took = self.shared.state.lock().now() - sent;
+                    let turn = (tries >= PATIENT_TRIES).then(|| (took * 2).clamp(TURN.0, TURN.1));
+                    if self.server.commit(&snapshot, &writes, self.id, turn.unwrap_or_default())? {
                         return Ok(decided);
                     }
                     self.count_conflict();

@@ -4,11 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use k8s_openapi::kube_aggregator::pkg::apis::apiregistration::v1::APIService;
 use paceline_test_support::{Process, in_repository, wait_for, wait_until};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Fault, Gateway, Namespace, Proxy, Widget, widget};
+use crate::harness::{Background, Cluster, Fault, Gateway, Namespace, Proxy, Widget, block_on, widget};
 
 /// Appends one line of JSON for each run to the file `runs`. A run fails while the file `fail` exists.
 const RECORDER: &str = r#"object=$(cat); [ ! -e fail ]; status=$?
@@ -205,14 +206,33 @@ fn a_silent_watch_is_replaced_though_every_idle_connection_is_dead_too() {
 
 #[test]
 fn a_busy_server_at_the_start_is_waited_for_and_an_add_on_that_is_down_is_not() {
-    let namespace = Namespace::new("command-busy");
+    let cluster = Cluster::start();
+    let namespace = Namespace::of(&cluster, "command-busy");
     namespace.create(widget("a", "ok"));
     let (gateway, mut seen) = (Gateway::to(&namespace), std::collections::HashSet::new());
     gateway.set(move |request| {
         let is_first = seen.insert(request.to_owned());
-        (is_first || request.ends_with("/apis/batch/v1")).then_some(Fault::Refuse(503, None))
+        is_first.then_some(Fault::Refuse(503, None))
     });
     assert_eq!(Folder::once(&gateway.kubeconfig(), "--kube widgets -n command-busy"), ["command-busy/a"]);
+
+    // An aggregated API with no Service behind it, which the server prefers to the widgets' group.
+    let services = kube::Api::<APIService>::all(namespace.client.clone());
+    let add_on = json!({"metadata": {"name": "v1.down.example"}, "spec": {"group": "down.example", "version": "v1",
+        "groupPriorityMinimum": 2000, "versionPriority": 1, "service": {"namespace": "command-busy", "name": "none"}}});
+    block_on(services.create(&Default::default(), &serde_json::from_value(add_on).unwrap())).unwrap();
+    wait_until("the server to give the add-on up", || {
+        let groups = block_on(namespace.client.list_api_groups_aggregated()).unwrap().items;
+        groups
+            .iter()
+            .flat_map(|group| &group.versions)
+            .any(|version| version.freshness.as_deref() == Some("Stale"))
+    });
+    let folder = Folder::new();
+    let mut process = folder.start(&namespace.kubeconfig, "--once --kube widgets -n command-busy");
+    assert!(process.wait().success());
+    let log = process.log();
+    assert!(log.contains("down.example/v1 is down") && !log.contains("cannot list"), "{log}");
 }
 
 #[test]
@@ -284,6 +304,51 @@ fn a_proxy_is_used_as_kubectl_would_use_it() {
     }
 }
 
+#[test]
+fn a_proxy_that_fails_is_named_in_place_of_the_server() {
+    let namespace = Namespace::new("command-bad-proxy");
+    let (cut, closed) = (Proxy::to(namespace.cluster), paceline_test_support::free_port());
+    cut.cut();
+    for (url, expected) in [
+        (format!("http://127.0.0.1:{closed}"), "the proxy is unreachable"),
+        (format!("socks5://127.0.0.1:{closed}"), "the proxy is unreachable"),
+        (format!("http://127.0.0.1:{}", cut.port), "the proxy gives no connection"),
+        // The API server stands in for a proxy whose certificate has another name.
+        (format!("https://127.0.0.1:{}", namespace.cluster.port), "the proxy's certificate is refused"),
+    ] {
+        let folder = Folder::new();
+        let kubeconfig = folder.kubeconfig(&namespace.kubeconfig, |cluster, _| {
+            cluster["proxy-url"] = url.into();
+            cluster["tls-server-name"] = "other.invalid".into();
+        });
+        let mut process = folder.start(&kubeconfig, "--kube widgets");
+        assert_eq!(process.wait().code(), Some(2));
+        assert!(process.log().contains(expected), "{}", process.log());
+    }
+}
+
+#[test]
+fn an_http_endpoint_is_told_that_an_object_is_gone() {
+    let namespace = Namespace::new("command-http");
+    namespace.create(widget("a", "last"));
+    let (give, bodies) = std::sync::mpsc::channel();
+    let listener = block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}/", listener.local_addr().unwrap());
+    let endpoint = axum::Router::new().fallback(async move |body: String| give.send(body).unwrap());
+    let _serving = Background::start(axum::serve(listener, endpoint).into_future());
+    let mut command = Command::new(env!("CARGO_BIN_EXE_paceline"));
+    command.env_clear().env("KUBECONFIG", &namespace.kubeconfig);
+    let _process =
+        Process::start(command.args(["run", "--kube", "widgets", "-n", "command-http", "--http", &url]));
+    let next = || {
+        let body: Value = serde_json::from_str(&wait_for("a request", || bodies.try_recv().ok())).unwrap();
+        json!([body["cause"], body["gone"], body["object"]["spec"]["mode"]])
+    };
+    assert_eq!(next(), json!(["listed", null, "last"]));
+    namespace.delete::<Widget>("a");
+    assert_eq!(next(), json!(["deleted", true, "last"]));
+}
+
 /// Starts a child that hangs, and notes its id in the file `hung`.
 const HANG: &str = "sleep 600 & echo $! >hung; wait";
 
@@ -319,6 +384,24 @@ fn refused_credentials_are_renewed_and_a_renewal_that_hangs_stops_no_run_and_no_
 
     namespace.create(widget("a", "ok"));
     wait_until("a run", || folder.runs().len() == 1);
+    assert!(process.terminate().success());
+    wait_until_dead(&hung);
+}
+
+#[test]
+fn an_auth_providers_command_gives_the_token_and_is_killed_at_a_signal() {
+    let (namespace, folder) = (Namespace::new("provider"), Folder::new());
+    let kubeconfig = folder.kubeconfig(&namespace.kubeconfig, |_, user| {
+        let output = json!({"credential": {"token": user["token"]}});
+        fs::write(folder.0.path().join("helper"), format!("echo '{output}'")).unwrap();
+        let settings = json!({"cmd-path": "sh", "cmd-args": "helper", "token-key": "{.credential.token}"});
+        *user = json!({"auth-provider": {"name": "gcp", "config": settings}});
+    });
+    assert!(folder.start(&kubeconfig, "--kube widgets -n provider --once").wait().success());
+
+    fs::write(folder.0.path().join("helper"), HANG).unwrap();
+    let mut process = folder.start(&kubeconfig, "--kube widgets");
+    let hung = folder.line_of("hung");
     assert!(process.terminate().success());
     wait_until_dead(&hung);
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::ResourceExt;
 use kube::runtime::watcher::Config;
-use paceline::Cause;
+use paceline::quota::Quota;
+use paceline::{Cause, Done};
 use paceline_kube::Controller;
 use paceline_kube::internals::shorten_probation;
 use paceline_test_support::{Process, in_repository, wait_until};
@@ -196,6 +197,31 @@ fn what_one_replica_rolls_back_leaves_every_replica_though_it_passes_on_the_othe
         assert_eq!(runs.handle().config(), config(RETRY_IN_AN_HOUR), "{name}");
     }
     assert_eq!(last_good(&namespace).unwrap(), RETRY_IN_AN_HOUR);
+}
+
+#[test]
+fn a_replica_that_leaves_a_version_keeps_only_the_quotas_of_it_that_runs_take() {
+    let namespace = Namespace::new("rollback-quota");
+    namespace.create(widget("a", "ok"));
+    let quota = |name| format!("[quota.{name}]\nsettings.overall = {{ every = '1h', burst = 9 }}\n");
+    apply(&namespace, RETRY_IN_AN_HOUR, b"");
+    let busy = replica(&namespace, "busy");
+    wait_until_last_good_is(&namespace, RETRY_IN_AN_HOUR);
+    apply(&namespace, &format!("{}{}{PROVOKABLE}", quota("taken"), quota("idle")), &rogue());
+    wait_for_events(&namespace, "PoliciesApplied", "busy", 2);
+
+    namespace.create(widget("b", "ok"));
+    let only_b = Config::default().fields("metadata.name=b");
+    let controller = Controller::<Widget>::new(paced("widgets", ""), namespace.api(), only_b);
+    let taker = Runs::of(controller.policies_from("policies").replica_name("taker"), async |_, run| {
+        let _permit = run.take(Quota::named("taken"))?;
+        Ok(Done::ok())
+    });
+    taker.wait_for_runs("b", 1);
+
+    provoke_a_rollback(&namespace, &busy);
+    assert!(wait_for_events(&namespace, "PoliciesRejected", "taker", 1)[0].contains("rolled it back"));
+    assert_eq!(taker.handle().config(), config(&format!("{RETRY_IN_AN_HOUR}{}", quota("taken"))));
 }
 
 #[test]

@@ -33,6 +33,7 @@ mod endpoints;
 mod error;
 mod finalizer;
 mod fleet;
+mod groups;
 mod policies;
 mod problem;
 mod replica;
@@ -58,8 +59,9 @@ pub use {k8s_openapi, kube, paceline};
 pub mod internals {
     pub use crate::client::load_config;
     pub use crate::fleet::unpack;
-    pub use crate::problem::describe;
-    pub use crate::retry::with_retries;
+    pub use crate::groups::is_built_in;
+    pub use crate::problem::{Problem, call, describe};
+    pub use crate::retry::Retry;
     pub use crate::source::{key_of, object_ref};
     use crate::{Controller, Object};
 

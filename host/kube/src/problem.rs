@@ -11,11 +11,12 @@ use crate::throttling::retry_after;
 
 /// A request that failed.
 #[derive(Debug)]
-pub(crate) struct Problem {
+pub struct Problem {
     /// As RBAC spells it.
     pub verb: &'static str,
     /// The HTTP status, if the server answered.
     pub code: Option<u16>,
+    /// What went wrong, for the user.
     pub reason: String,
     /// How long the server asked its caller to wait.
     pub retry_after: Option<Duration>,
@@ -26,7 +27,7 @@ pub(crate) struct Problem {
 }
 
 impl Problem {
-    pub fn new(verb: &'static str, error: &kube::Error) -> Self {
+    pub(crate) fn new(verb: &'static str, error: &kube::Error) -> Self {
         let problem = Self::other(verb, explain(error));
         let kube::Error::Api(status) = error else { return problem };
         Self {
@@ -37,7 +38,7 @@ impl Problem {
         }
     }
 
-    pub fn other(verb: &'static str, reason: impl Into<String>) -> Self {
+    pub(crate) fn other(verb: &'static str, reason: impl Into<String>) -> Self {
         Self {
             verb,
             code: None,
@@ -48,11 +49,11 @@ impl Problem {
         }
     }
 
-    pub fn timeout(verb: &'static str, reason: impl Into<String>) -> Self {
+    pub(crate) fn timeout(verb: &'static str, reason: impl Into<String>) -> Self {
         Self { is_timeout: true, ..Self::other(verb, reason) }
     }
 
-    pub fn unreadable(verb: &'static str, error: &serde_json::Error) -> Self {
+    pub(crate) fn unreadable(verb: &'static str, error: &serde_json::Error) -> Self {
         Self::other(verb, format!("the answer cannot be read: {error}"))
     }
 
@@ -74,7 +75,7 @@ fn is_expired(status: &Status) -> bool {
 }
 
 /// Awaits a request for at most `limit`. By default the client would wait for ever.
-pub(crate) async fn call<T>(
+pub async fn call<T>(
     verb: &'static str,
     limit: Duration,
     request: impl Future<Output = kube::Result<T>>,
@@ -99,9 +100,23 @@ pub fn explain(error: &kube::Error) -> String {
             _ => status.message.clone(),
         },
         kube::Error::Service(_) | kube::Error::HyperError(_) | kube::Error::ReadEvents(_) => {
-            format!("the API server is unreachable: {}", causes(error).last().unwrap_or(error))
+            explain_connection(error)
         }
         _ => error.to_string(),
+    }
+}
+
+/// Says which hop failed. hyper-util does not export the types of its proxy errors, so their text must tell.
+fn explain_connection(error: &kube::Error) -> String {
+    let root = causes(error).last().unwrap_or(error).to_string();
+    let mut texts = causes(error).map(ToString::to_string);
+    match texts.find(|text| text.starts_with("tunnel error: ") || text.starts_with("SOCKS error: ")) {
+        None => format!("the API server is unreachable: {root}"),
+        Some(_) if root.contains("invalid peer certificate") => format!(
+            "the proxy's certificate is refused: {root} (as in kubectl, it must fit the cluster's certificate-authority and tls-server-name)"
+        ),
+        Some(text) if text.ends_with("underlying connection") => format!("the proxy is unreachable: {root}"),
+        Some(_) => format!("the proxy gives no connection to the API server: {root}"),
     }
 }
 

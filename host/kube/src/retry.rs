@@ -5,7 +5,7 @@ use paceline::{Handle, SourceHealth};
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
-use crate::problem::{Problem, call};
+use crate::problem::Problem;
 
 const FIRST_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_DELAY: Duration = Duration::from_secs(30);
@@ -13,7 +13,7 @@ const LONGEST_DELAY: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// Paces the retries of requests about one thing, and warns of each problem once.
-pub(crate) struct Retry {
+pub struct Retry {
     subject: String,
     delay: Duration,
     longest_delay: Duration,
@@ -37,23 +37,24 @@ impl Retry {
         }
     }
 
-    pub fn at_most(mut self, longest_delay: Duration) -> Self {
+    pub(crate) fn at_most(mut self, longest_delay: Duration) -> Self {
         self.longest_delay = longest_delay;
         self
     }
 
     /// For requests without which `controller` does no work, so that it turns unready while they fail.
-    pub fn needed_by(mut self, controller: &Handle) -> Self {
+    pub(crate) fn needed_by(mut self, controller: &Handle) -> Self {
         self.health = Some(controller.source(&self.subject));
         self
     }
 
+    /// Logs `problem`, and notes its `Retry-After`.
     pub fn report(&mut self, problem: &Problem) {
         if let Some(wait) = problem.retry_after {
             self.not_before = Instant::now() + wait.min(LONGEST_RETRY_AFTER);
         }
         if let Some(health) = &self.health {
-            health.failing(Duration::ZERO, &format!("cannot {}: {}", problem.verb, problem.reason));
+            health.failing(Duration::ZERO, format!("cannot {}: {}", problem.verb, problem.reason));
         }
         let message = format!("cannot {} {}: {}", problem.verb, self.subject, problem.reason);
         let kind = (problem.verb, problem.code, problem.is_timeout);
@@ -73,12 +74,13 @@ impl Retry {
         tokio::time::sleep_until(self.not_before.max(Instant::now() + wait)).await;
     }
 
+    /// Reports `problem`, and backs off.
     pub async fn failed(&mut self, problem: &Problem) {
         self.report(problem);
         self.back_off().await;
     }
 
-    pub fn succeeded(&mut self) {
+    pub(crate) fn succeeded(&mut self) {
         self.delay = FIRST_DELAY;
         if !self.reported.is_empty() {
             self.reported.clear();
@@ -86,30 +88,6 @@ impl Retry {
                 health.working();
             }
             info!("requests for {} work again", Printable(&self.subject));
-        }
-    }
-}
-
-/// Makes a request up to `attempts` times, for as long as the server is busy or does not answer within `limit`.
-/// The error says what went wrong the last time.
-pub async fn with_retries<T, Answer: Future<Output = kube::Result<T>>>(
-    verb: &'static str,
-    subject: &str,
-    attempts: u32,
-    limit: Duration,
-    request: impl Fn() -> Answer,
-) -> Result<T, String> {
-    let (mut retry, mut left) = (Retry::new(subject.into()), attempts);
-    loop {
-        left = left.saturating_sub(1);
-        match call(verb, limit, request()).await {
-            Ok(answer) => return Ok(answer),
-            Err(problem)
-                if left > 0 && problem.is_transient() && (problem.is_timeout || problem.code.is_some()) =>
-            {
-                retry.failed(&problem).await;
-            }
-            Err(problem) => return Err(problem.reason),
         }
     }
 }

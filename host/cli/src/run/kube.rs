@@ -2,27 +2,26 @@
 
 mod discovery;
 mod last_known;
+mod retries;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use kube::api::{DynamicObject, ListParams};
 use kube::runtime::watcher;
 use kube::{Api, Client};
 use paceline::{Cause, Done, Outcome, Run};
-use paceline_kube::internals::{describe, load_config, with_retries};
+use paceline_kube::internals::{describe, load_config};
 use paceline_kube::{Connector, Source};
+use tokio::time::Instant;
 
-use self::discovery::{ATTEMPTS, Found, REQUEST_TIMEOUT};
+use self::discovery::Found;
 use self::last_known::LastKnown;
+use self::retries::{START_TIMEOUT, list_until};
 use super::Setup;
 use super::lifetime::Ended;
-
-/// For the requests that check the arguments. Once it runs, the controller waits out any outage.
-const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -68,7 +67,7 @@ pub(super) async fn run(args: Args, setup: Setup) -> anyhow::Result<ExitCode> {
     let is_once = lifetime.is_once();
     let feeding = tokio::spawn(async move {
         if is_once {
-            source.feed_once(handle).await;
+            source.feed_until_settled(handle).await;
         } else {
             source.feed(handle).await;
         }
@@ -99,9 +98,7 @@ async fn open(args: Args) -> anyhow::Result<(Source<DynamicObject>, Arc<LastKnow
     let config = load_config(args.kubeconfig.clone(), args.context.clone()).await?;
     let server = config.cluster_url.to_string();
     let client = Connector::new().config(config).connect().await.with_context(|| format!("for {server}"))?;
-    let opened = tokio::time::timeout(START_TIMEOUT, find_and_try(client, &args)).await;
-    let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer in {START_TIMEOUT:?}")));
-    let (api, found) = opened.with_context(|| format!("at {server}"))?;
+    let (api, found) = find_and_try(client, &args).await.with_context(|| format!("at {server}"))?;
 
     let selectors = watcher::Config {
         label_selector: args.selector,
@@ -119,7 +116,8 @@ async fn open(args: Args) -> anyhow::Result<(Source<DynamicObject>, Arc<LastKnow
 
 /// Lists one object, so that a bad selector or a missing permission is refused now.
 async fn find_and_try(client: Client, args: &Args) -> anyhow::Result<(Api<DynamicObject>, Found)> {
-    let found = discovery::find(&client, args.kube.as_deref().unwrap_or_default()).await?;
+    let deadline = Instant::now() + START_TIMEOUT;
+    let found = discovery::find(&client, args.kube.as_deref().unwrap_or_default(), deadline).await?;
     let api = match &args.namespace {
         Some(_) if !found.is_namespaced => {
             bail!("{} have no namespace; leave out --namespace", found.resource.plural)
@@ -135,9 +133,7 @@ async fn find_and_try(client: Client, args: &Args) -> anyhow::Result<(Api<Dynami
     };
     let (label_selector, field_selector) = (args.selector.clone(), args.field_selector.clone());
     let one = ListParams { label_selector, field_selector, limit: Some(1), ..Default::default() };
-    if let Err(reason) =
-        with_retries("list", &describe(&api), ATTEMPTS, REQUEST_TIMEOUT, || api.list(&one)).await
-    {
+    if let Err(reason) = list_until(deadline, &describe(&api), || api.list(&one)).await {
         let selectors = [&args.selector, &args.field_selector].into_iter().flatten();
         let with = String::from_iter(selectors.map(|selector| format!(" with {selector:?}")));
         bail!("cannot list {}{with}: {reason}", describe(&api));

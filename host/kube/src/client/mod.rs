@@ -1,11 +1,12 @@
 //! Clients for the API server.
 //!
 //! [`Connector`] makes one from a kubeconfig: `kubeconfig` and `proxy` say where the server is and how to reach
-//! it, and `plugin` keeps the credentials fresh. `refusals` wraps any client, a user's own too, so that a
+//! it, and `plugin` keeps the credentials fresh, those of a `provider` too. `refusals` wraps any client, a user's own too, so that a
 //! refusal is seen at once and with all that the server said.
 
 mod kubeconfig;
 mod plugin;
+mod provider;
 mod proxy;
 mod refusals;
 
@@ -18,7 +19,7 @@ use crate::error::Error;
 pub use kubeconfig::load_config;
 pub(crate) use refusals::without_retries;
 
-/// kube may run a kubeconfig's `auth-provider` command while it builds a client.
+/// kube reads certificates and tokens from files while it builds a client, and a read can hang.
 const BUILD_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Makes a [`Client`] for a controller and its reconciler, in place of [`Client::try_default`].
@@ -76,6 +77,6 @@ async fn build(config: Config) -> Result<Client, String> {
     match tokio::time::timeout(BUILD_TIMEOUT, building).await {
         Ok(Ok(built)) => built.map_err(|error| format!("cannot make a client: {error}")),
         Ok(Err(error)) => Err(format!("cannot make a client: {error}")),
-        Err(_) => Err(format!("cannot make a client: no credentials in {BUILD_TIMEOUT:?}")),
+        Err(_) => Err(format!("cannot make a client: its files were not read in {BUILD_TIMEOUT:?}")),
     }
 }

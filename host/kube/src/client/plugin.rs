@@ -1,4 +1,4 @@
-//! Credentials from a kubeconfig's `exec` plugin.
+//! Credentials from a kubeconfig's `exec` plugin, or from the command of its `auth-provider`.
 //!
 //! kube would run the plugin with no time limit, on a thread that the runtime's shutdown waits for, and hold
 //! every request back meanwhile. Here it runs in the background, and each new credential makes a new client.
@@ -23,6 +23,7 @@ use tokio::time::{sleep, timeout};
 use tower::service_fn;
 
 use super::build;
+use super::provider::Provider;
 use crate::problem::Problem;
 use crate::retry::Retry;
 
@@ -49,7 +50,20 @@ struct Credentials {
     expiration_timestamp: Option<Timestamp>,
 }
 
+impl Credentials {
+    fn of_token((token, expiration_timestamp): (String, Option<Timestamp>)) -> Self {
+        Self {
+            token: Some(token),
+            client_certificate_data: None,
+            client_key_data: None,
+            expiration_timestamp,
+        }
+    }
+}
+
 struct Plugin {
+    /// Reads the output, if that is not an `ExecCredential`.
+    provider: Option<Provider>,
     exec: ExecConfig,
     program: String,
     /// Has no credentials of its own.
@@ -59,10 +73,14 @@ struct Plugin {
 /// A client for `config`, whose credentials stay fresh if they come from a plugin.
 pub(super) async fn client(mut config: Config) -> Result<Client, String> {
     let exec = config.auth_info.exec.take().filter(|_| !has_other_credentials(&config.auth_info));
-    let Some(exec) = exec else { return build(config).await };
+    let provider = Provider::take_from(&mut config.auth_info);
+    let Some(exec) = provider.as_ref().map(Provider::command).or(exec) else { return build(config).await };
     let program = exec.command.clone().ok_or("the kubeconfig's credential plugin has no command")?;
-    let (namespace, plugin) = (config.default_namespace.clone(), Plugin { exec, program, config });
-    let first = plugin.new_client().await;
+    let (namespace, plugin) = (config.default_namespace.clone(), Plugin { provider, exec, program, config });
+    let first = match plugin.provider.as_ref().and_then(Provider::cached) {
+        Some(cached) => plugin.client_with(Credentials::of_token(cached)).await,
+        None => plugin.new_client().await,
+    };
     let (first, expiry) = first.map_err(|reason| format!("cannot get {}: {reason}", plugin.subject()))?;
 
     let (clients, current) = watch::channel(first);
@@ -129,9 +147,16 @@ impl Plugin {
 
     async fn new_client(&self) -> Result<(Client, Option<Timestamp>), String> {
         let output = self.run().await?;
+        if let Some(provider) = &self.provider {
+            return self.client_with(Credentials::of_token(provider.read(&output)?)).await;
+        }
         // The parser's message would quote the output, which may hold a secret.
         let ExecCredential { status } = serde_saphyr::from_slice(&output)
             .map_err(|_| "its output is not an ExecCredential with a status")?;
+        self.client_with(status).await
+    }
+
+    async fn client_with(&self, status: Credentials) -> Result<(Client, Option<Timestamp>), String> {
         let mut config = self.config.clone();
         let user = &mut config.auth_info;
         user.token = status.token.map(Into::into);
@@ -217,7 +242,7 @@ mod tests {
     fn plugin(script: &str) -> Plugin {
         let exec = json!({"command": "sh", "args": ["-c", script], "interactiveMode": "Never"});
         let config = Config::new("http://127.0.0.1:1".parse().unwrap());
-        Plugin { exec: serde_json::from_value(exec).unwrap(), program: "sh".into(), config }
+        Plugin { provider: None, exec: serde_json::from_value(exec).unwrap(), program: "sh".into(), config }
     }
 
     #[tokio::test(start_paused = true)]

@@ -13,8 +13,8 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::runtime::events::EventType;
 use kube::{Resource, ResourceExt};
-use paceline::Handle;
 use paceline::config::Config;
+use paceline::{Handle, SwapError};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
@@ -143,6 +143,7 @@ impl Policies {
         };
         // A replacement that does not load or apply now is tried again at the next poll.
         let Some(config) = replacement else { return };
+        let config = self.with_quotas_in_use(config).await;
         let origin =
             good.as_ref().map_or("the program's own policies".into(), |good| self.source(&good.name_any()));
         if self.handle.apply(config.clone(), &origin).await.is_err() {
@@ -154,6 +155,21 @@ impl Policies {
         }
         self.handle.reject(&source, &ROLLED_BACK_BEFORE);
         self.announce(&bad, Some(ROLLED_BACK_BEFORE)).await;
+    }
+
+    /// Adds each quota in force that the controller would refuse to drop, because runs take from it.
+    async fn with_quotas_in_use(&self, mut config: Config) -> Config {
+        let mut dropped = self.handle.config().quotas;
+        dropped.retain(|name, _| !config.quotas.contains_key(name));
+        config.quotas.extend(dropped.clone());
+        for name in dropped.keys() {
+            let mut without = config.clone();
+            without.quotas.remove(name);
+            if !matches!(self.handle.dry_run(without.clone()).await, Err(SwapError::Config(_))) {
+                config = without;
+            }
+        }
+        config
     }
 
     async fn consider(&mut self, version: Option<ConfigMap>) {

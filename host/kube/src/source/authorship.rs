@@ -48,33 +48,44 @@ pub(super) struct Authors {
     pub others_time: i64,
     /// A digest of the other managers' entries.
     pub others: u32,
+    /// How many fields the manager owns.
+    pub own_fields: u32,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Writes {
     All,
     ButStatus,
+    /// Those to the `status` subresource.
+    Status,
+}
+
+impl Writes {
+    fn include(self, entry: &ManagedFieldsEntry) -> bool {
+        self == Self::All || (self == Self::Status) == (entry.subresource.as_deref() == Some("status"))
+    }
 }
 
 impl Authors {
     pub fn of(manager: &str, metadata: &ObjectMeta, writes: Writes) -> Self {
-        let (mut own_time, mut others_time, mut others) = (0, 0, 0_u32);
-        let counts = |name: Option<&str>, status| writes == Writes::All || name != Some(status);
-        for entry in entries(metadata).filter(|entry| counts(entry.subresource.as_deref(), "status")) {
+        let (mut own_time, mut others_time, mut others, mut own_fields) = (0, 0, 0_u32, 0);
+        for entry in entries(metadata).filter(|entry| writes.include(entry)) {
             let time = stamp(entry).map_or(1, Timestamp::as_second);
             if belongs_to(manager, entry) {
                 own_time = own_time.max(time);
+                own_fields += fields(entry).map_or(0, count_fields);
                 continue;
             }
             others_time = others_time.max(time);
             let mut hasher = Hasher::default();
             hasher.add(entry.manager.as_deref().unwrap_or_default());
             let owned = fields(entry).and_then(steps).into_iter().flatten();
-            let paths = owned.filter(|(step, _)| counts(Some(step), "f:status")).map(path_digest);
+            let paths =
+                owned.filter(|(step, _)| writes != Writes::ButStatus || *step != "f:status").map(path_digest);
             hasher.add(&format!("{time}/{}", paths.fold(0, u32::wrapping_add)));
             others = others.wrapping_add(hasher.finish());
         }
-        Self { own_time, others_time, others }
+        Self { own_time, others_time, others, own_fields }
     }
 }
 
@@ -85,6 +96,10 @@ fn path_digest((step, tree): (&String, &Value)) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(members);
     hasher.update(step.as_bytes());
     hasher.finalize()
+}
+
+fn count_fields(tree: &Value) -> u32 {
+    steps(tree).into_iter().flatten().map(|(_, member)| 1 + count_fields(member)).sum()
 }
 
 fn entries(metadata: &ObjectMeta) -> impl Iterator<Item = &ManagedFieldsEntry> {

@@ -54,7 +54,8 @@ pub(super) fn json(object: &impl Serialize) -> Value {
 
 #[cfg(test)]
 mod tests {
-    use kube::api::DynamicObject;
+    use k8s_openapi::api::scheduling::v1::PriorityClass;
+    use kube::api::{ApiResource, DynamicObject};
     use serde_json::json;
 
     use super::*;
@@ -62,7 +63,8 @@ mod tests {
     fn object(revision: &str, mut fields: Value) -> Known<DynamicObject> {
         fields["metadata"]["resourceVersion"] = revision.into();
         let mut object = serde_json::from_value(fields).unwrap();
-        Known { body: super::super::digest::body(&mut object), object: std::sync::Arc::new(object) }
+        let kind = ApiResource::erase::<PriorityClass>(&());
+        Known { body: super::super::digest::body(&mut object, &kind), object: std::sync::Arc::new(object) }
     }
 
     #[test]

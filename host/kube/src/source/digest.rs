@@ -9,6 +9,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::change::{generation, json};
+use crate::groups::is_built_in;
 
 /// A hash of a sequence of texts.
 #[derive(Default)]
@@ -33,7 +34,13 @@ impl Hasher {
 }
 
 /// The digest of all but the metadata and the status. The object is left as it was.
-pub(super) fn body<K: Resource + Serialize>(object: &mut K) -> u64 {
+///
+/// It is zero where the generation follows the body. There a digest would only add false edits: a type may write a
+/// set in another order each time, and a later build may give it a field with a default.
+pub(super) fn body<K: Resource + Serialize>(object: &mut K, dyntype: &K::DynamicType) -> u64 {
+    if generation(object.meta()).is_some() && generation_follows_body(&K::group(dyntype)) {
+        return 0;
+    }
     // The metadata, with its managedFields, is often most of the object, and need not be serialised.
     let metadata = mem::take(object.meta_mut());
     let mut body = json(object);
@@ -49,6 +56,11 @@ pub(super) fn body<K: Resource + Serialize>(object: &mut K) -> u64 {
     }
     body.sort_all_objects();
     u64::from_be_bytes(*Sha256::digest(body.to_string()).first_chunk().expect("it has 32 bytes"))
+}
+
+/// The API server sees to that for every custom resource. Each built-in kind has a rule of its own.
+fn generation_follows_body(group: &str) -> bool {
+    !is_built_in(group) || matches!(group, "apps" | "batch")
 }
 
 fn remove_nulls(value: &mut Value) {

@@ -2,13 +2,14 @@
 //!
 //! `primary` and `related` handle what the watches see, and keep the `inventory` up to date. `change` gives a
 //! write its cause, and `authorship` its author. Each event carries one of `versions`, made of `digest`s, so that the
-//! first listing after a restart finds what changed meanwhile.
+//! first listing after a restart finds what changed meanwhile. `once` ends a single pass.
 
 mod authorship;
 mod change;
 mod digest;
 mod inventory;
 mod key;
+mod once;
 mod outlet;
 mod primary;
 mod related;
@@ -22,6 +23,7 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::{join, join_all};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
+use kube::api::ListParams;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
@@ -35,6 +37,7 @@ use tokio_util::sync::CancellationToken;
 use inventory::Inventory;
 pub(crate) use inventory::Listing;
 pub use key::{key_of, object_ref};
+use once::HeldEvents;
 use outlet::Outlet;
 pub(crate) use outlet::deliver;
 use primary::{Observer, Primary};
@@ -195,27 +198,40 @@ impl<K: Object> Source<K> {
     /// [`wait_for_sync`](paceline::Builder::wait_for_sync). Each watch is one of the controller's
     /// [sources](Handle::source), and says when it is blind.
     pub async fn feed(self, handle: Handle) -> Infallible {
-        self.feed_and_then(handle, || {}).await
+        self.attach(handle.clone()).run_for_all_keys(move |event| deliver(&handle, event), || {}).await
     }
 
-    /// As [`Source::feed`], but ends once every resource has been listed.
+    /// As [`Source::feed`], but ends once every resource has been listed. It sees none of the runs' writes, so with
+    /// saved state use [`Source::feed_until_settled`].
     pub async fn feed_once(self, handle: Handle) {
-        let listed = CancellationToken::new();
-        listed.run_until_cancelled(self.feed_and_then(handle, || listed.cancel())).await;
+        let (feed, listed) = (self.attach(handle.clone()), CancellationToken::new());
+        let feeding = feed.run_for_all_keys(move |event| deliver(&handle, event), || listed.cancel());
+        listed.run_until_cancelled(feeding).await;
     }
 
-    async fn feed_and_then(self, handle: Handle, then: impl FnOnce()) -> Infallible {
-        let (feed, receiver) = (self.attach(handle.clone()), handle.clone());
-        let listing = feed.listing();
-        let synced = || {
-            for event in listing.list(&handle, &|_| true) {
-                deliver(&handle, event);
-            }
-            handle.delete_unlisted();
-            handle.synced();
-            then();
+    /// One pass over the objects of the first list. Run the controller beside it, and shut that down when it ends.
+    ///
+    /// It keeps the Store current until the controller has [settled](Handle::settled). The keys that gave up then
+    /// hear of their runs' own writes, so that the saved state has those. Others' edits wait for the next pass.
+    pub async fn feed_until_settled(self, handle: Handle) {
+        let selectors = ListParams {
+            label_selector: self.config.label_selector.clone(),
+            field_selector: self.config.field_selector.clone(),
+            limit: self.config.page_size,
+            ..ListParams::default()
         };
-        feed.run(move |event| deliver(&receiver, event), synced).await
+        let (api, feed) = (self.api.clone(), self.attach(handle.clone()));
+        let (inventory, listed) = (feed.outlet.inventory.clone(), CancellationToken::new());
+        let held = Arc::new(HeldEvents::default());
+        let (holding, controller) = (held.clone(), handle.clone());
+        let settling = async {
+            listed.cancelled().await;
+            once::settle(&handle, &held, &inventory, &api, &selectors).await;
+        };
+        tokio::select! {
+            never = feed.run_for_all_keys(move |event| holding.hold(&controller, event), || listed.cancel()) => match never {},
+            () = settling => {}
+        }
     }
 
     pub(crate) fn attach(mut self, controller: Handle) -> Feed<K> {
@@ -234,6 +250,24 @@ impl<K: Object> Source<K> {
 impl<K: Object> Feed<K> {
     pub fn listing(&self) -> Arc<dyn Listing> {
         self.outlet.inventory.clone()
+    }
+
+    /// As [`run`](Self::run), for a controller that has every key. It lists them all, and then calls `then`.
+    async fn run_for_all_keys(
+        self,
+        receive: impl Fn(Event) + Send + Sync + 'static,
+        then: impl FnOnce(),
+    ) -> Infallible {
+        let (listing, handle) = (self.listing(), self.outlet.controller.clone());
+        let synced = || {
+            for event in listing.list(&handle, &|_| true) {
+                deliver(&handle, event);
+            }
+            handle.delete_unlisted();
+            handle.synced();
+            then();
+        };
+        self.run(receive, synced).await
     }
 
     /// Calls `synced` once every resource has been listed, and from then on gives each event to `receive`. What

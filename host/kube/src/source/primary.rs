@@ -53,13 +53,16 @@ impl<K: Object> Primary<K> {
                 self.writer.apply_watcher_event(&Seen::Init);
             }
             Seen::InitApply(mut object) => {
-                self.listed_bodies.insert(key_of(object.meta()), digest::body(&mut object));
+                self.listed_bodies.insert(key_of(object.meta()), digest::body(&mut object, &self.dyntype));
                 self.writer.apply_watcher_event(&Seen::InitApply(object));
             }
             Seen::InitDone => self.finish_list(),
             Seen::Apply(object) => self.applied(object),
             Seen::Delete(mut object) => {
-                let last = Known { body: digest::body(&mut object), object: Arc::new(object.clone()) };
+                let last = Known {
+                    body: digest::body(&mut object, &self.dyntype),
+                    object: Arc::new(object.clone()),
+                };
                 self.outlet.inventory.replace(&key_of(object.meta()), None);
                 self.writer.apply_watcher_event(&Seen::Delete(object));
                 self.tell(Cause::Deleted, &last, false);
@@ -68,8 +71,10 @@ impl<K: Object> Primary<K> {
     }
 
     fn applied(&mut self, mut object: K) {
-        let (place, body) =
-            (ObjectRef::from_obj_with(&object, self.dyntype.clone()), digest::body(&mut object));
+        let (place, body) = (
+            ObjectRef::from_obj_with(&object, self.dyntype.clone()),
+            digest::body(&mut object, &self.dyntype),
+        );
         self.writer.apply_watcher_event(&Seen::Apply(object));
         let new = Known { object: self.store.get(&place).expect("only this task writes the Store"), body };
         let inventory = &self.outlet.inventory;

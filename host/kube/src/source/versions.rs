@@ -26,7 +26,26 @@ pub(super) struct Version {
     others: u32,
     /// When the controller last wrote to the object, in Unix seconds.
     own_time: u32,
+    /// A digest of the resourceVersion, which shows a write that left no other trace.
+    revision: u32,
+    status: StatusVersion,
     pub related: RelatedVersion,
+}
+
+/// The writers of the status, by `managedFields`. Unlike a digest of the status, it does not depend on the Rust type.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct StatusVersion {
+    /// A digest of the other managers' entries.
+    pub others: u32,
+    pub own_time: u32,
+    own_fields: u32,
+}
+
+impl StatusVersion {
+    pub fn of(manager: &str, metadata: &ObjectMeta) -> Self {
+        let Authors { others, own_time, own_fields, .. } = Authors::of(manager, metadata, Writes::Status);
+        Self { others, own_time: own_time as u32, own_fields }
+    }
 }
 
 impl Version {
@@ -39,6 +58,8 @@ impl Version {
             metadata: digest::metadata(metadata),
             others: authors.others,
             own_time: authors.own_time as u32,
+            revision: Hasher::of(metadata.resource_version.as_deref().unwrap_or_default()),
+            status: StatusVersion::of(manager, metadata),
             related,
         }
     }
@@ -48,23 +69,46 @@ impl Version {
         let (head, rest) = text.split_once('\0')?;
         let parts: Vec<_> =
             rest.split('/').map(|part| u32::from_str_radix(part, 16).ok()).collect::<Option<_>>()?;
-        let (&[body, metadata, others, own_time], related) = parts.split_first_chunk()?;
+        let (&[body, metadata, others, own_time, revision], rest) = parts.split_first_chunk()?;
+        let (&[status_others, status_time, own_fields], related) = rest.split_first_chunk()?;
+        let status = StatusVersion { others: status_others, own_time: status_time, own_fields };
         let related = match *related {
             [count, revisions, others, own_times] => RelatedVersion { count, revisions, others, own_times },
             _ => RelatedVersion::default(),
         };
-        Some(Self { head: head.into(), body, metadata, others, own_time, related })
+        Some(Self { head: head.into(), body, metadata, others, own_time, revision, status, related })
     }
 
-    /// The most urgent cause of what has changed in the object itself since `saved`.
-    pub fn change_since(&self, saved: &Self) -> Option<Cause> {
+    /// The most urgent cause of what has changed in the object itself since `saved`. `metadata` is the present one.
+    pub fn change_since(&self, saved: &Self, metadata: &ObjectMeta) -> Option<Cause> {
         if self.head.ends_with(DELETING) && !(saved.head.ends_with(DELETING) && self.uid() == saved.uid()) {
             Some(Cause::Deleted)
         } else if self.head != saved.head || self.body != saved.body {
             Some(Cause::Changed)
+        } else if self.metadata != saved.metadata {
+            Some(Cause::Metadata)
+        } else if self.revision == saved.revision && self.status == saved.status {
+            None
+        } else if generation(metadata).is_some() || self.status != StatusVersion::default() {
+            Some(Cause::Status)
         } else {
-            (self.metadata != saved.metadata).then_some(Cause::Metadata)
+            // As in a watch: something that the type does not carry.
+            Some(Cause::Metadata)
         }
+    }
+
+    /// Whether the same object's status has been written since `saved`, whatever else has changed.
+    pub fn has_new_status(&self, saved: &Self) -> bool {
+        self.uid() == saved.uid() && self.status != saved.status
+    }
+
+    /// Whether the status writes since this was the object's version are by `manager`, with no trace of anybody else.
+    pub fn only_own_status_follows(&self, manager: &str, metadata: &ObjectMeta) -> bool {
+        let now = Authors::of(manager, metadata, Writes::Status);
+        now.others == self.status.others
+            && now.own_time > now.others_time
+            // A write in the same second as the last keeps its time. So does another's removal, which costs a field.
+            && (now.own_time as u32 != self.status.own_time || now.own_fields >= self.status.own_fields)
     }
 
     /// Whether `manager` has written to the object since this was its version, with no trace of anybody else.
@@ -84,8 +128,9 @@ impl Version {
 
 impl fmt::Display for Version {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { head, body, metadata, others, own_time, related } = self;
-        write!(out, "{head}\0{body:x}/{metadata:x}/{others:x}/{own_time:x}")?;
+        let Self { head, body, metadata, others, own_time, revision, status, related } = self;
+        write!(out, "{head}\0{body:x}/{metadata:x}/{others:x}/{own_time:x}/{revision:x}")?;
+        write!(out, "/{:x}/{:x}/{:x}", status.others, status.own_time, status.own_fields)?;
         let RelatedVersion { count, revisions, others, own_times } = related;
         if *count > 0 {
             write!(out, "/{count:x}/{revisions:x}/{others:x}/{own_times:x}")?;
@@ -163,14 +208,15 @@ impl RelatedVersion {
 
 #[cfg(test)]
 mod tests {
-    use kube::api::DynamicObject;
+    use k8s_openapi::api::scheduling::v1::PriorityClass;
+    use kube::api::{ApiResource, DynamicObject};
     use serde_json::{Value, json};
 
     use super::*;
 
     fn version_of(fields: Value) -> String {
         let mut object: DynamicObject = serde_json::from_value(fields).unwrap();
-        let body = digest::body(&mut object);
+        let body = digest::body(&mut object, &ApiResource::erase::<PriorityClass>(&()));
         let Version { head, body, .. } = Version::of("us", &object.metadata, body, RelatedVersion::default());
         format!("{head} {body}")
     }

@@ -6,7 +6,7 @@ use kube::Resource;
 use kube::api::{ListMeta, ListParams, VersionMatch, WatchEvent, WatchParams};
 use kube::runtime::watcher::{Event, InitialListStrategy, ListSemantic};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::Instant;
 
 use super::Watch;
@@ -40,13 +40,41 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
         listed.map_err(|problem| Problem { is_expired: false, ..problem })
     }
 
-    async fn list_in_pages(&mut self, emit: &mut impl FnMut(Event<K>)) -> Result<String, Problem> {
-        let mut params = ListParams {
+    /// Fails as an expiry if the server is behind `held`. One that was restored from a backup accepts a watch from
+    /// a version that it has yet to reach, and sends nothing until it gets there.
+    pub(super) async fn check_version(&self, held: &str) -> Result<(), Problem> {
+        let request = self.requests.list_metadata(&self.list_params(Some(1)));
+        let answer = match Answer::to(&self.client, "list", request, self.list_timeout).await {
+            // A client that lists as a stream may have no permission for this, and its watch works all the same.
+            Err(problem) if !problem.is_transient() => return Ok(()),
+            answer => answer?,
+        };
+        let page: Page<IgnoredAny> = serde_json::from_slice(&answer.read_to_end(self.list_timeout).await?)
+            .map_err(|error| Problem::unreadable("list", &error))?;
+        let current = page.metadata.resource_version.unwrap_or_default();
+        // The versions of an aggregated API need not be numbers, and then have no order.
+        match (current.parse::<u128>(), held.parse()) {
+            (Ok(current), Ok(held)) if current < held => {
+                let reason = format!(
+                    "the API server has gone back from version {held} to {current}, as after a restore; listing again"
+                );
+                Err(Problem { is_expired: true, ..Problem::other("resume the watch of", reason) })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn list_params(&self, limit: Option<u32>) -> ListParams {
+        ListParams {
             label_selector: self.config.label_selector.clone(),
             field_selector: self.config.field_selector.clone(),
-            limit: self.config.page_size,
+            limit,
             ..ListParams::default()
-        };
+        }
+    }
+
+    async fn list_in_pages(&mut self, emit: &mut impl FnMut(Event<K>)) -> Result<String, Problem> {
+        let mut params = self.list_params(self.config.page_size);
         if self.config.list_semantic == ListSemantic::Any {
             params = params.at("0").matching(VersionMatch::NotOlderThan);
         }

@@ -5,7 +5,7 @@
 //!
 //! A quiet watch and a dead connection look alike, so each watch asks the server to end it soon. An event, or
 //! an end that comes on time, shows that it works. After any trouble the next watch is shorter still, so that
-//! a recovery shows quickly.
+//! a recovery shows quickly. The server may also have been restored from a backup meanwhile, so its version is checked.
 
 mod answer;
 mod list;
@@ -53,6 +53,8 @@ pub(crate) struct Watch<K> {
     current_at: Instant,
     /// Whether a watch has shown that it works since the last trouble.
     is_trusted: bool,
+    /// Whether there has been trouble since the server was known to have reached the watch's version.
+    needs_version_check: bool,
     /// Whether the pool has been cleared since a watch last worked.
     has_cleared_pool: bool,
     next_watch_at: Instant,
@@ -79,6 +81,7 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
             config,
             current_at: Instant::now(),
             is_trusted: true,
+            needs_version_check: false,
             has_cleared_pool: false,
             next_watch_at: Instant::now(),
             list_timeout: ANSWER_TIMEOUT,
@@ -94,6 +97,7 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
                 Some(version) => self.watch(version, &mut emit).await,
                 None => self.list(&mut emit).await.map(|listed| {
                     version = Some(listed);
+                    self.needs_version_check = false;
                     // The backoff goes on, in case each list is followed by a watch that has expired.
                     self.note_current();
                     emit(Event::InitDone);
@@ -118,6 +122,10 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
 
         let length = Duration::from_secs(seconds.into());
         let end_due = Instant::now() + length;
+        if self.needs_version_check {
+            self.check_version(version).await?;
+            self.needs_version_check = false;
+        }
         let early_end = loop {
             let line = match answer.next_line(end_due, GRACE).await {
                 Ok(Some(line)) => line,
@@ -143,7 +151,7 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
             return Err(early_end);
         }
         // Servers restart and load balancers close connections, so only a second failure is news.
-        self.is_trusted = false;
+        self.distrust();
         self.current_at = Instant::now();
         Ok(())
     }
@@ -176,6 +184,11 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
         Answer::to(&self.client, "watch", request, limit).await
     }
 
+    fn distrust(&mut self) {
+        self.is_trusted = false;
+        self.needs_version_check = true;
+    }
+
     fn note_current(&mut self) {
         self.current_at = Instant::now();
         if let Some(health) = self.health.as_ref().filter(|_| !self.is_trusted) {
@@ -198,10 +211,9 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
                 self.current_at = Instant::now();
             }
         } else if let Some(health) = &self.health {
-            health
-                .failing(self.current_at.elapsed(), &format!("cannot {}: {}", problem.verb, problem.reason));
+            health.failing(self.current_at.elapsed(), format!("cannot {}: {}", problem.verb, problem.reason));
         }
-        self.is_trusted = false;
+        self.distrust();
         if problem.is_timeout && !self.has_cleared_pool {
             self.has_cleared_pool = true;
             clear_dead_connections(&self.client).await;

@@ -22,6 +22,8 @@ const HOUR: Duration = Duration::from_secs(3600);
 enum Verb {
     List,
     Watch,
+    /// A list of one object, for the server's version.
+    Check,
     Other,
 }
 
@@ -43,6 +45,8 @@ enum Reply {
     Late(u32),
     /// A list that comes a byte a second.
     Drip,
+    /// An empty list of this version.
+    At(&'static str),
     /// An event that does not fit the type, then one that does.
     BadEvent,
 }
@@ -85,6 +89,8 @@ fn pieces(call: &Call, reply: Reply) -> Vec<(Duration, String)> {
             let seconds = call.query.split('&').find_map(|pair| pair.strip_prefix("timeoutSeconds="));
             vec![(SECOND * seconds.unwrap().parse::<u32>().unwrap(), String::new())]
         }
+        Reply::Healthy if call.verb == Verb::Check => pieces(call, Reply::At("10")),
+        Reply::At(version) => vec![at_once(json!({"metadata": {"resourceVersion": version}}).to_string())],
         Reply::Healthy | Reply::Hang | Reply::Late(_) => vec![at_once(list)],
         Reply::Stall => vec![at_once("{".into()), (HOUR, String::new())],
         Reply::CloseAfter(seconds) => vec![(SECOND * seconds, String::new())],
@@ -113,6 +119,7 @@ impl Rig {
             let query = request.uri().query().unwrap_or_default().to_owned();
             let verb = match request.uri().path().ends_with("/configmaps") {
                 true if query.contains("watch=true") => Verb::Watch,
+                true if query.split('&').any(|pair| pair == "limit=1") => Verb::Check,
                 true => Verb::List,
                 false => Verb::Other,
             };
@@ -157,7 +164,7 @@ impl Rig {
             let next = match verb {
                 Verb::Watch => watches.next(),
                 Verb::List => lists.next(),
-                Verb::Other => None,
+                Verb::Check | Verb::Other => None,
             };
             next.unwrap_or(Reply::Healthy)
         });
@@ -212,11 +219,15 @@ async fn any_lasting_trouble_is_paced_and_turns_the_source_blind_until_it_ends()
         rig.play(move |verb| match verb {
             Verb::Watch => watch,
             Verb::List => list,
-            Verb::Other => Healthy,
+            Verb::Check | Verb::Other => Healthy,
         });
         // The watch that is open goes on for up to 15 s.
         assert!(rig.worst_in(50).await >= Some(30 * SECOND), "{watch:?}, {list:?}");
-        assert!(rig.calls.lock().len() <= 12, "{watch:?}, {list:?}");
+        let checks = rig.calls(Verb::Check).len();
+        assert!(
+            rig.calls.lock().len() - checks <= 12 && checks <= rig.calls(Verb::Watch).len(),
+            "{watch:?}, {list:?}"
+        );
         rig.play(|_| Healthy);
         rig.worst_in(60).await;
         assert_eq!(rig.worst_in(1).await, None, "{watch:?}, {list:?}");
@@ -281,4 +292,30 @@ async fn a_watch_resumes_from_the_last_that_it_gave_and_at_most_once_a_second() 
     rig.worst_in(40).await;
     let watches = rig.calls(Verb::Watch);
     assert!(watches.len() <= 41 && watches[1].query.ends_with("resourceVersion=7"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_any_trouble_a_server_that_has_gone_back_is_listed_again() {
+    use Reply::*;
+    let rig = Rig::start(watcher::Config::default()).await;
+    assert_eq!((rig.worst_in(60).await, rig.calls(Verb::Check).len()), (None, 0));
+    for trouble in [CloseAfter(1), Stall, Refuse(503, None)] {
+        for (checks, lists) in [
+            (vec![At("0")], 1),
+            (vec![Refuse(503, None), At("0")], 1),
+            (vec![At("1")], 0),
+            (vec![At("opaque")], 0),
+            (vec![Refuse(403, None)], 0),
+        ] {
+            let (mut trouble, mut replies) = (Some(trouble), checks.clone().into_iter());
+            rig.play(move |verb| match verb {
+                Verb::Watch => trouble.take().unwrap_or(Healthy),
+                Verb::Check => replies.next().unwrap_or(Healthy),
+                Verb::List | Verb::Other => Healthy,
+            });
+            rig.worst_in(90).await;
+            let asked = [Verb::Check, Verb::List].map(|verb| rig.calls(verb).len());
+            assert_eq!((asked, rig.worst_in(1).await), ([checks.len(), lists], None), "{checks:?}");
+        }
+    }
 }

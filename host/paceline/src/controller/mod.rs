@@ -35,7 +35,9 @@ use tokio::task::JoinSet;
 pub use builder::{BuildError, Builder};
 pub use handle::{Handle, Settled};
 pub use operate::Measurements;
-pub use registry::{controllers, is_building};
+pub use registry::controllers;
+#[cfg(feature = "admin")]
+pub use registry::is_building;
 pub use run::Run;
 pub use sources::SourceHealth;
 pub use swaps::SwapError;

@@ -30,6 +30,7 @@ impl Drop for Building {
 }
 
 /// Whether any controller is being built.
+#[cfg(feature = "admin")]
 pub fn is_building() -> bool {
     BUILDS.load(SeqCst) > 0
 }

@@ -36,6 +36,7 @@ struct State {
     /// By the step that it replaces.
     faults: HashMap<&'static str, Fault>,
     wants_password: bool,
+    manifest_requests: usize,
     layer_requests: usize,
 }
 
@@ -59,6 +60,7 @@ impl State {
         let path = request.uri().path();
         let step =
             ["token", "manifests", "blobs"].into_iter().find(|step| path.contains(step)).unwrap_or("v2");
+        self.manifest_requests += usize::from(step == "manifests");
         self.layer_requests += usize::from(step == "blobs");
         if let Some(fault) = self.faults.get(step) {
             return fault();
@@ -175,6 +177,21 @@ fn a_helper_that_hangs_is_killed_with_its_children_and_named() {
         "{error}"
     );
     wait_until_gone(&child_of_helper(&user));
+}
+
+#[test]
+fn a_helper_is_run_once_for_all_of_a_files_references_to_a_registry() {
+    let (registry, user) = (TokenRegistry::start(), User::new());
+    install_helper(&user, "echo asked >> log; exit 1");
+    let tag = &registry.tag;
+    user.write(
+        "p.toml",
+        format!("backoff.policy = '{tag}'\nlimit.policy = '{tag}1'\ndedup.policy = '{tag}2'"),
+    );
+    // Every reference is pulled before the policy is found to fit only one of the slots.
+    let _ = user.paceline(&["check", "p.toml", "--questions", "10"]);
+    assert_eq!(registry.state.lock().manifest_requests, 3);
+    assert_eq!(fs::read_to_string(user.path("log")).unwrap(), "asked\n");
 }
 
 #[test]

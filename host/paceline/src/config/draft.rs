@@ -10,6 +10,7 @@ use std::thread;
 use toml::Spanned;
 use toml::de::DeTable;
 
+use super::source::Pulls;
 use super::spec::{Links, PolicySpec, QuotaSpec, ShadowSpec, to_json};
 use super::{Config, ConfigError, Document, QuotaConfig, Shadows, Span, default_policy, ranges};
 use crate::policy::{Guest, Host, Policy, PolicyError, PolicyErrorKind, Slot};
@@ -18,6 +19,7 @@ use crate::policy::{Guest, Host, Policy, PolicyError, PolicyErrorKind, Slot};
 pub(super) struct Draft<'a> {
     document: &'a Document,
     fetched: BTreeMap<String, Policy>,
+    pub pulls: Pulls,
     uses: Vec<Use>,
 }
 
@@ -31,7 +33,7 @@ struct Use {
 
 impl<'a> Draft<'a> {
     pub fn new(document: &'a Document) -> Self {
-        Self { document, fetched: BTreeMap::new(), uses: Vec::new() }
+        Self { document, fetched: BTreeMap::new(), pulls: Pulls::default(), uses: Vec::new() }
     }
 
     /// The numbers and the plain tables, with the default policies.
@@ -162,7 +164,7 @@ impl<'a> Draft<'a> {
         if let Some(policy) = self.fetched.get(name.get_ref()) {
             return Ok(policy.clone());
         }
-        let policy = self.document.files.fetch(name.get_ref()).map_err(|why| {
+        let policy = self.document.files.fetch(name.get_ref(), &mut self.pulls).map_err(|why| {
             self.document.error_at(name.span(), why.problem).temporary(why.temporary).of_policy(why.kind)
         })?;
         self.fetched.insert(name.get_ref().clone(), policy.clone());

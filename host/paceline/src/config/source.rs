@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::lookout::News;
 use crate::policy::{Policy, PolicyError, PolicyErrorKind};
@@ -41,6 +42,15 @@ pub(super) enum Files {
     Given(BTreeMap<String, Vec<u8>>),
 }
 
+/// What the pulls of one load have learned.
+#[derive(Default)]
+pub(super) struct Pulls {
+    #[cfg(feature = "oci")]
+    credentials: super::oci::KnownCredentials,
+    /// The wait that a registry asked for, if that made the load fail.
+    pub retry_after: Option<Duration>,
+}
+
 /// Why a named policy could not be had.
 pub(super) struct Unavailable {
     pub problem: String,
@@ -70,13 +80,13 @@ impl Files {
     }
 
     /// Gets the bytes of the policy `name`, and compiles nothing.
-    pub fn fetch(&self, name: &str) -> Result<Policy, Unavailable> {
+    pub fn fetch(&self, name: &str, pulls: &mut Pulls) -> Result<Policy, Unavailable> {
         let policy = match (Kind::of(name), self) {
             (Kind::Standard, _) => return Policy::standard(name).map_err(Unavailable::refused),
             (Kind::Registry, Self::Watched(_, news)) => {
-                return pull(name, || news.is_stale() || news.is_stopped());
+                return pull(name, pulls, || news.is_stale() || news.is_stopped());
             }
-            (Kind::Registry, _) => return pull(name, || false),
+            (Kind::Registry, _) => return pull(name, pulls, || false),
             (Kind::OtherUrl, _) => {
                 let valid = "a policy is a standard name, a path to a .wasm file, or oci://REGISTRY/NAME:TAG";
                 return Err(Unavailable::lasting(valid));
@@ -95,7 +105,7 @@ impl Policy {
     /// Pulls the policy at an `oci://` reference, as a policy file that names it would. This blocks.
     #[doc(hidden)]
     pub fn pull(reference: &str) -> Result<Self, super::ConfigError> {
-        pull(reference, || false).map_err(|why| super::ConfigError::new(why.problem))
+        pull(reference, &mut Pulls::default(), || false).map_err(|why| super::ConfigError::new(why.problem))
     }
 }
 
@@ -122,8 +132,10 @@ fn given<'a>(files: &'a BTreeMap<String, Vec<u8>>, name: &str) -> Result<&'a [u8
 }
 
 #[cfg(feature = "oci")]
-fn pull(name: &str, is_obsolete: impl Fn() -> bool + Sync) -> Result<Policy, Unavailable> {
-    let bytes = super::oci::pull(name, is_obsolete).map_err(|error| Unavailable {
+fn pull(name: &str, pulls: &mut Pulls, is_obsolete: impl Fn() -> bool + Sync) -> Result<Policy, Unavailable> {
+    let pulled = super::oci::pull(name, &mut pulls.credentials, is_obsolete);
+    pulls.retry_after = pulled.as_ref().err().and_then(super::oci::RegistryError::retry_after);
+    let bytes = pulled.map_err(|error| Unavailable {
         problem: format!("{name}: {error}"),
         temporary: error.is_temporary(),
         kind: None,
@@ -132,6 +144,6 @@ fn pull(name: &str, is_obsolete: impl Fn() -> bool + Sync) -> Result<Policy, Una
 }
 
 #[cfg(not(feature = "oci"))]
-fn pull(_: &str, _: impl Fn() -> bool) -> Result<Policy, Unavailable> {
+fn pull(_: &str, _: &mut Pulls, _: impl Fn() -> bool) -> Result<Policy, Unavailable> {
     Err(Unavailable::lasting("a policy from a registry needs paceline's cargo feature `oci`"))
 }

@@ -20,6 +20,8 @@ const QUIET: Duration = Duration::from_millis(150);
 const SLOW_WRITER: Duration = Duration::from_secs(5);
 /// How often to try again while a registry is away.
 const RETRY: Duration = Duration::from_secs(15);
+/// The longest wait that a registry may ask for in place of that.
+const MAX_RETRY: Duration = Duration::from_secs(900);
 
 /// Watches a policy file until it is dropped.
 pub struct Watcher(Arc<News>);
@@ -38,7 +40,7 @@ impl Watcher {
             path,
             news: Arc::clone(&news),
             reported: None,
-            temporary_failure: false,
+            retry_in: None,
         };
         let config = reader.load(true, |_| true).expect("the first reading is new")?;
         // A pipe, such as a shell's <(…), can be read only once.
@@ -99,11 +101,15 @@ fn watch(
                 })
             }
         };
-        patience = reader.temporary_failure.then_some(RETRY);
+        patience = reader.retry_in;
         if let Some(report) = report.filter(|_| !news.is_stopped()) {
             on_change(report);
         }
     }
+}
+
+fn retry_delay(asked: Option<Duration>) -> Duration {
+    asked.unwrap_or_default().clamp(RETRY, MAX_RETRY)
 }
 
 struct Reader {
@@ -113,7 +119,8 @@ struct Reader {
     news: Arc<News>,
     /// A digest of what was last reported.
     reported: Option<[u8; 32]>,
-    temporary_failure: bool,
+    /// Set after a failure that may pass.
+    retry_in: Option<Duration>,
 }
 
 impl Reader {
@@ -133,19 +140,22 @@ impl Reader {
             }
             Ok(document)
         });
+        let mut asked_wait = None;
         let draft = document.as_ref().map_err(Clone::clone).and_then(|document| {
             self.paths.truncate(1);
             self.paths.extend(document.named_files().into_iter().map(|(_, path)| path));
             let mut draft = Draft::new(document);
-            Ok((draft.config()?, draft))
+            let config = draft.config();
+            asked_wait = draft.pulls.retry_after;
+            Ok((config?, draft))
         });
         if !held_still(&self.paths) {
             return None;
         }
-        self.temporary_failure = draft.as_ref().is_err_and(ConfigError::is_temporary);
+        self.retry_in = draft.as_ref().is_err_and(ConfigError::is_temporary).then(|| retry_delay(asked_wait));
         match &draft {
             Ok((_, draft)) => draft.digests().for_each(|digest| content.update(digest)),
-            Err(_) if self.temporary_failure => {}
+            Err(_) if self.retry_in.is_some() => {}
             Err(error) => content.update(error.message()),
         }
         if !self.is_new(content) {
@@ -161,7 +171,7 @@ impl Reader {
 
     fn held_open(&mut self, file: &Path) -> Option<Result<Config, ConfigError>> {
         let problem = format!("{} is still open for writing, and loads once it is closed", file.display());
-        self.temporary_failure = false;
+        self.retry_in = None;
         self.is_new(Sha256::new_with_prefix(&problem)).then(|| Err(self.error(&problem)))
     }
 
@@ -172,5 +182,34 @@ impl Reader {
 
     fn error(&self, problem: &str) -> ConfigError {
         ConfigError::in_file(&self.path.display().to_string(), problem)
+    }
+}
+
+#[cfg(all(test, feature = "oci"))]
+mod tests {
+    use std::fs;
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn a_registry_that_is_away_is_tried_again_when_it_asks_within_bounds() {
+        for (asked, seconds) in [("soon", 15), ("1", 15), ("120", 120), ("86400", 900)] {
+            let (registry, folder) =
+                (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
+            let path = folder.path().join("p.toml");
+            let address = registry.local_addr().unwrap();
+            fs::write(&path, format!("backoff.policy = 'oci://{address}/never/cached:1'")).unwrap();
+            thread::spawn(move || {
+                let (mut stream, _) = registry.accept().unwrap();
+                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                write!(stream, "HTTP/1.1 429 Too Many Requests\r\nretry-after: {asked}\r\n\r\n").unwrap();
+            });
+            let mut reader =
+                Reader { path, paths: Vec::new(), news: Arc::default(), reported: None, retry_in: None };
+            reader.load(false, |_| true).unwrap().unwrap_err();
+            assert_eq!(reader.retry_in, Some(Duration::from_secs(seconds)), "{asked}");
+        }
     }
 }

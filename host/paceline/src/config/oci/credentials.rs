@@ -2,6 +2,7 @@
 //!
 //! `docker_credential` would wait for a helper for ever, so helpers are run here, and it reads only the rest.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
@@ -18,7 +19,23 @@ const MAX_HELPER_OUTPUT_BYTES: u64 = 1 << 20;
 const LAST_OUTPUT: Duration = Duration::from_millis(200);
 const ONLY_IDENTITY_TOKEN: &str = "Docker has only an identity token; use a password";
 
+/// The credentials that one load has looked up, by registry, so that a helper that hangs is waited for once.
+#[derive(Default)]
+pub(in crate::config) struct KnownCredentials(HashMap<String, Credentials>);
+
+impl KnownCredentials {
+    pub(super) async fn find(&mut self, registry: &str, helper_timeout: Duration) -> Credentials {
+        if let Some(known) = self.0.get(registry) {
+            return known.clone();
+        }
+        let found = Credentials::find(registry, helper_timeout).await;
+        self.0.insert(registry.to_owned(), found.clone());
+        found
+    }
+}
+
 /// What was found for a registry. A public policy needs no credentials, so their absence is no error yet.
+#[derive(Clone)]
 pub(super) enum Credentials {
     Password {
         user: String,

@@ -1,4 +1,5 @@
 use std::error::Error;
+use std::time::Duration;
 use std::{io, iter};
 
 use oci_client::errors::{OciDistributionError, OciErrorCode};
@@ -13,8 +14,13 @@ pub enum RegistryError {
     #[error("{0}; write oci://REGISTRY/NAME:TAG, or oci://REGISTRY/NAME@sha256:DIGEST")]
     Reference(String),
     /// It did not answer, or not in time, or said that it cannot for now.
-    #[error("the registry is away: {0}")]
-    Away(String),
+    #[error("the registry is away: {why}")]
+    Away {
+        /// What happened.
+        why: String,
+        /// The wait that it asked for.
+        retry_after: Option<Duration>,
+    },
     /// It wants credentials, and the helper that has them hangs.
     #[error("the registry wants credentials, and {0}")]
     HelperTimedOut(String),
@@ -41,8 +47,19 @@ pub enum RegistryError {
 }
 
 impl RegistryError {
+    pub(super) fn away(why: String) -> Self {
+        Self::Away { why, retry_after: None }
+    }
+
+    pub(in crate::config) fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Away { retry_after, .. } => *retry_after,
+            _ => None,
+        }
+    }
+
     pub(in crate::config) fn is_temporary(&self) -> bool {
-        matches!(self, Self::Away(_) | Self::HelperTimedOut(_))
+        matches!(self, Self::Away { .. } | Self::HelperTimedOut(_))
     }
 
     pub(super) fn of(error: OciDistributionError, denied: impl FnOnce() -> Self) -> Self {
@@ -52,7 +69,7 @@ impl RegistryError {
             Oci::ServerError { code: 401 | 403, .. } => denied(),
             Oci::ServerError { code: 404, .. } | Oci::ImageManifestNotFoundError(_) => Self::NotFound,
             Oci::ServerError { code: code @ (408 | 429 | 500..), .. } => {
-                Self::Away(format!("HTTP status {code}"))
+                Self::away(format!("HTTP status {code}"))
             }
             Oci::RequestError(request) => match request.status().map(|status| status.as_u16()) {
                 Some(401 | 403) => denied(),
@@ -64,7 +81,7 @@ impl RegistryError {
                 Some(OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound) => {
                     Self::NotFound
                 }
-                Some(OciErrorCode::Toomanyrequests) => Self::Away("it limits our requests".into()),
+                Some(OciErrorCode::Toomanyrequests) => Self::away("it limits our requests".into()),
                 _ => Self::Unusable(truncated(&envelope.to_string(), 500).into()),
             },
             Oci::DigestError(digest) => Self::Mismatch(digest.to_string()),
@@ -80,7 +97,7 @@ impl From<reqwest::Error> for RegistryError {
         } else if error.is_builder() {
             Self::Unusable(root_cause(&error))
         } else {
-            Self::Away(root_cause(&error))
+            Self::away(root_cause(&error))
         }
     }
 }

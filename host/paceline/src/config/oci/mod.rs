@@ -9,6 +9,7 @@ mod push;
 mod registry;
 mod session;
 
+pub(super) use credentials::KnownCredentials;
 pub use error::RegistryError;
 pub(super) use pull::pull;
 #[cfg(feature = "internals")]

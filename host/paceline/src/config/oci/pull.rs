@@ -7,6 +7,7 @@ use oci_client::manifest::{
 };
 
 use super::cache::Cache;
+use super::credentials::KnownCredentials;
 use super::registry::{self, block_on, within};
 use super::session::{Session, read_up_to};
 use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of, is_digest};
@@ -25,6 +26,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// while the registry is away. The pull ends early once `is_obsolete` says that nobody wants its result.
 pub(in crate::config) fn pull(
     text: &str,
+    credentials: &mut KnownCredentials,
     is_obsolete: impl Fn() -> bool + Sync,
 ) -> Result<Vec<u8>, RegistryError> {
     let reference = registry::parse(text)?;
@@ -44,18 +46,18 @@ pub(in crate::config) fn pull(
             }
         };
         tokio::select! {
-            pulled = download(&reference, &cache) => Ok(Some(pulled)),
+            pulled = download(&reference, credentials, &cache) => Ok(Some(pulled)),
             () = obsolete => Ok(None),
         }
     })?;
-    match pulled.ok_or_else(|| RegistryError::Away("the pull was given up".into()))? {
+    match pulled.ok_or_else(|| RegistryError::away("the pull was given up".into()))? {
         Err(error) if error.is_temporary() => match (cached(), error) {
             (Some(policy), error) => {
                 tracing::warn!("{text}: using the cached copy, since {}", Printable(&error.to_string()));
                 Ok(policy)
             }
-            (None, RegistryError::Away(why)) => {
-                Err(RegistryError::Away(format!("{why}; and no copy is cached")))
+            (None, RegistryError::Away { why, retry_after }) => {
+                Err(RegistryError::Away { why: format!("{why}; and no copy is cached"), retry_after })
             }
             (None, error) => Err(error),
         },
@@ -63,8 +65,12 @@ pub(in crate::config) fn pull(
     }
 }
 
-async fn download(reference: &Reference, cache: &Cache) -> Result<Vec<u8>, RegistryError> {
-    let mut session = Session::new(reference, FOR_HELPER).await?;
+async fn download(
+    reference: &Reference,
+    credentials: &mut KnownCredentials,
+    cache: &Cache,
+) -> Result<Vec<u8>, RegistryError> {
+    let mut session = Session::new(reference, credentials.find(reference.registry(), FOR_HELPER).await)?;
     let manifest = within(FOR_MANIFEST, manifest(&mut session, reference)).await?;
     if let Some(pinned) = reference.digest() {
         verify(&manifest, pinned)?;

@@ -10,6 +10,7 @@ use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference, RegistryOperation};
 use serde_json::json;
 
+use super::credentials::Credentials;
 use super::registry::{self, CONNECT_TIMEOUT, USER_AGENT, block_on, is_loopback, within};
 use super::session::Session;
 use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of};
@@ -47,7 +48,8 @@ pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, Registry
     let digest = digest_of(&manifest);
 
     block_on(within(PATIENCE, async {
-        let mut session = Session::new(&reference, HELPER_TIMEOUT).await?;
+        let credentials = Credentials::find(reference.registry(), HELPER_TIMEOUT).await;
+        let mut session = Session::new(&reference, credentials)?;
         session.log_in("pull,push").await?;
         let blobs = [layer.data.into(), config.data.into()];
         upload(&session.auth, &reference, blobs, manifest).await.map_err(|error| session.error(error))

@@ -57,7 +57,7 @@ pub(super) async fn within<T>(
     patience: Duration,
     work: impl Future<Output = Result<T, RegistryError>>,
 ) -> Result<T, RegistryError> {
-    let late = |_| RegistryError::Away(format!("no answer in {}s", patience.as_secs()));
+    let late = |_| RegistryError::away(format!("no answer in {}s", patience.as_secs()));
     tokio::time::timeout(patience, work).await.map_err(late)?
 }
 

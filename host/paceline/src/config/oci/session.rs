@@ -3,8 +3,6 @@
 //! These do not go through `oci_client`, which reads every answer to its end however long it is, and reports
 //! any status of a token endpoint as a refusal of the credentials.
 
-use std::time::Duration;
-
 use http::header::{ACCEPT, WWW_AUTHENTICATE};
 use http::{HeaderMap, StatusCode};
 use http_auth::ChallengeParser;
@@ -17,7 +15,7 @@ use serde::Deserialize;
 use super::RegistryError;
 use super::credentials::Credentials;
 use super::registry::{CONNECT_TIMEOUT, USER_AGENT, is_loopback};
-use crate::throttling::Throttling;
+use crate::throttling::{Throttling, retry_after};
 
 /// For a token or an error.
 const MAX_SHORT_ANSWER_BYTES: usize = 1 << 20;
@@ -31,8 +29,8 @@ pub(super) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Looks up the credentials, which may run a helper, and sends nothing yet.
-    pub async fn new(reference: &'a Reference, helper_timeout: Duration) -> Result<Self, RegistryError> {
+    /// Sends nothing yet.
+    pub fn new(reference: &'a Reference, credentials: Credentials) -> Result<Self, RegistryError> {
         // An error only means that the embedder has installed its own.
         #[allow(deprecated, reason = "ring is the provider that needs no CMake to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -41,7 +39,6 @@ impl<'a> Session<'a> {
             client = client.no_proxy();
         }
         let client = client.build()?;
-        let credentials = Credentials::find(reference.registry(), helper_timeout).await;
         Ok(Self { reference, client, credentials, auth: RegistryAuth::Anonymous })
     }
 
@@ -138,9 +135,13 @@ impl<'a> Session<'a> {
 /// Fails if the answer says to come back later.
 fn check_present(response: &Response) -> Result<(), RegistryError> {
     let status = response.status();
-    let is_throttled = Throttling::default().recognize(status, response.headers()).is_some();
-    if is_throttled || status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT {
-        return Err(RegistryError::Away(format!("HTTP status {}", status.as_u16())));
+    let throttled = Throttling::default().recognize(status, response.headers());
+    if throttled.is_some() || status.is_server_error() || status == StatusCode::REQUEST_TIMEOUT {
+        return Err(RegistryError::Away {
+            why: format!("HTTP status {}", status.as_u16()),
+            retry_after: throttled
+                .map_or_else(|| retry_after(response.headers()), |throttled| throttled.retry_after()),
+        });
     }
     Ok(())
 }

@@ -54,6 +54,7 @@ mod engine;
 mod lazy;
 mod model;
 pub mod policy;
+mod private_file;
 mod queue;
 pub mod quota;
 pub mod status;

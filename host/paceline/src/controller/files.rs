@@ -1,9 +1,11 @@
 //! The ways in which the state file and its companions are written and locked.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::{Duration, Instant};
+
+use crate::private_file;
 
 /// A process that has just been killed may take this long to let go of its lock.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
@@ -13,7 +15,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// The draft has a fixed name, so that crashes leave one behind at most.
 pub fn replace(path: &Path, bytes: &[u8], sync: bool) -> io::Result<File> {
     let draft = path.with_added_extension("new");
-    let mut file = private().truncate(true).open(&draft)?;
+    let mut file = private_file::options().truncate(true).open(&draft)?;
     file.write_all(bytes)?;
     if sync {
         file.sync_all()?;
@@ -34,7 +36,7 @@ pub struct FileLock(File);
 impl FileLock {
     /// None if another has it.
     pub fn acquire(path: &Path) -> io::Result<Option<Self>> {
-        let file = private().open(path.with_added_extension("lock"))?;
+        let file = private_file::options().open(path.with_added_extension("lock"))?;
         let began = Instant::now();
         loop {
             match file.try_lock() {
@@ -59,13 +61,4 @@ impl Drop for FileLock {
         // Closing alone would leave the lock with any child that is between its fork and its exec.
         let _ = self.0.unlock();
     }
-}
-
-/// For a file that only its owner may read, since keys and error texts may hold secrets.
-fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true);
-    options
 }

@@ -1,11 +1,12 @@
 //! The trace file, as the recorder's thread writes it.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use super::format::{FRAME_BYTES, HEADER_BYTES, LENGTH_OFFSET, MAGIC, Record, Stop, VERSION};
+use crate::private_file;
 
 /// Kept free for the block that says that the file is full.
 const LAST_BLOCK_BYTES: u64 = 16;
@@ -106,10 +107,7 @@ impl Drop for Claim {
 
 /// Makes the file if there is none, and never empties one.
 fn open(path: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.write(true).create(true).truncate(false).open(path)
+    private_file::options().open(path)
 }
 
 /// False if the last holder of the lock has moved or removed the file since it was opened.

@@ -23,7 +23,6 @@ use std::sync::{Arc, OnceLock};
 use futures_util::future::{join, join_all};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
-use kube::api::ListParams;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::reflector::{ObjectRef, Store};
 use kube::runtime::watcher;
@@ -34,6 +33,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+use crate::watch::list_params;
 use inventory::Inventory;
 pub(crate) use inventory::Listing;
 pub use key::{key_of, object_ref};
@@ -214,12 +214,7 @@ impl<K: Object> Source<K> {
     /// It keeps the Store current until the controller has [settled](Handle::settled). The keys that gave up then
     /// hear of their runs' own writes, so that the saved state has those. Others' edits wait for the next pass.
     pub async fn feed_until_settled(self, handle: Handle) {
-        let selectors = ListParams {
-            label_selector: self.config.label_selector.clone(),
-            field_selector: self.config.field_selector.clone(),
-            limit: self.config.page_size,
-            ..ListParams::default()
-        };
+        let selectors = list_params(&self.config, self.config.page_size);
         let (api, feed) = (self.api.clone(), self.attach(handle.clone()));
         let (inventory, listed) = (feed.outlet.inventory.clone(), CancellationToken::new());
         let held = Arc::new(HeldEvents::default());

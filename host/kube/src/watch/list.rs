@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::Resource;
 use kube::api::{ListMeta, ListParams, VersionMatch, WatchEvent, WatchParams};
-use kube::runtime::watcher::{Event, InitialListStrategy, ListSemantic};
+use kube::runtime::watcher::{self, Event, InitialListStrategy, ListSemantic};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::Instant;
@@ -21,6 +21,16 @@ const END_OF_LIST_ANNOTATION: &str = "k8s.io/initial-events-end";
 struct Page<K> {
     metadata: ListMeta,
     items: Option<Vec<K>>,
+}
+
+/// Lists the objects that `config` selects, at most `limit` to a page.
+pub(crate) fn list_params(config: &watcher::Config, limit: Option<u32>) -> ListParams {
+    ListParams {
+        label_selector: config.label_selector.clone(),
+        field_selector: config.field_selector.clone(),
+        limit,
+        ..ListParams::default()
+    }
 }
 
 impl<K: Resource + DeserializeOwned> Watch<K> {
@@ -43,7 +53,7 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
     /// Fails as an expiry if the server is behind `held`. One that was restored from a backup accepts a watch from
     /// a version that it has yet to reach, and sends nothing until it gets there.
     pub(super) async fn check_version(&self, held: &str) -> Result<(), Problem> {
-        let request = self.requests.list_metadata(&self.list_params(Some(1)));
+        let request = self.requests.list_metadata(&list_params(&self.config, Some(1)));
         let answer = match Answer::to(&self.client, "list", request, self.list_timeout).await {
             // A client that lists as a stream may have no permission for this, and its watch works all the same.
             Err(problem) if !problem.is_transient() => return Ok(()),
@@ -64,17 +74,8 @@ impl<K: Resource + DeserializeOwned> Watch<K> {
         }
     }
 
-    fn list_params(&self, limit: Option<u32>) -> ListParams {
-        ListParams {
-            label_selector: self.config.label_selector.clone(),
-            field_selector: self.config.field_selector.clone(),
-            limit,
-            ..ListParams::default()
-        }
-    }
-
     async fn list_in_pages(&mut self, emit: &mut impl FnMut(Event<K>)) -> Result<String, Problem> {
-        let mut params = self.list_params(self.config.page_size);
+        let mut params = list_params(&self.config, self.config.page_size);
         if self.config.list_semantic == ListSemantic::Any {
             params = params.at("0").matching(VersionMatch::NotOlderThan);
         }

@@ -31,6 +31,7 @@ use crate::client::without_retries;
 use crate::problem::{Problem, describe};
 use crate::retry::Retry;
 use answer::Answer;
+pub(crate) use list::list_params;
 
 /// With `GRACE`, short enough that a dead connection is replaced before the controller turns unready.
 const WATCH_SECONDS: u32 = 15;

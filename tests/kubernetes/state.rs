@@ -212,7 +212,9 @@ fn state_that_outgrows_its_config_map_says_so_once_and_keeps_the_failing_keys() 
 
     namespace.create(widget("b", "fail"));
     wait_until_failing(&runs, 2);
-    wait_until("the next save", || saved_state(&namespace, "outgrown-state-0").unwrap().len() == 2);
+    wait_until("the next save", || {
+        saved_state(&namespace, "outgrown-state-0").is_some_and(|state| state.len() == 2)
+    });
     assert_eq!(logged(&["WARN", "has outgrown ConfigMap outgrown-state-0"]).len(), 1);
 }
 

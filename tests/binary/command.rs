@@ -62,6 +62,22 @@ fn why_tells_a_retry_from_a_requeue() {
 }
 
 #[test]
+fn an_edit_under_cancel_on_kills_the_command_and_is_no_failure() {
+    let site = Site::new(
+        r#"echo "$PACELINE_FAILURES" >>failures
+        if [ "$(cat files/a)" = broken ]; then echo $$ >pid; exec sleep 600; fi
+        ! grep -qs . "/proc/$(cat pid)/cmdline" || echo overlap >>failures; echo done >>failures"#,
+    );
+    site.write("p.toml", "cancel_on = ['changed']");
+    site.write("files/a", "broken");
+    let _process = site.start("--config p.toml --dir files");
+    wait_until("the first run", || !site.read("pid").is_empty());
+    site.put("files/a", "fixed");
+    wait_until("the second run", || site.read("failures").ends_with("done\n"));
+    assert_eq!(site.read("failures"), "0\n0\ndone\n");
+}
+
+#[test]
 fn a_timeout_kills_the_group_and_what_left_it_before_the_key_runs_again() {
     let site = Site::new(
         r#"for pid in $(cat pids); do grep -qs . "/proc/$pid/cmdline" && echo "$pid" >>survivors; done

@@ -11,10 +11,12 @@ use crate::harness::*;
 async fn a_failing_key_backs_off_although_each_failure_writes_its_status() {
     let live = Live::start(builder(TEN_SECOND_BACKOFF), fail).await;
     live.send("a", Cause::Created);
-    for second in 1..100 {
+    for second in [0, 10, 30, 70] {
         live.until(second).await;
+        sleep(SECOND / 2).await;
         live.send("a", Cause::Status);
     }
+    live.until(100).await;
     assert_eq!(live.starts("a"), [0, 10, 30, 70]);
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use paceline::quota::Quota;
 use paceline::status::WaitsFor;
-use paceline::{BuildError, Cause, Event, State, StateError};
+use paceline::{BuildError, Cause, Done, Event, Run, State, StateError};
 use paceline_test_support::in_repository;
 
 use crate::harness::*;
@@ -189,25 +189,39 @@ async fn state_of_format_1_opens_whole() {
     assert_eq!((0..9).filter(|_| live.handle.quotas().take(Quota::named("api")).is_ok()).count(), 1);
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_key_that_is_forgotten_and_returns_finds_its_own_memo_and_not_an_older_saved_one() {
-    let policies =
-        "dedup.settings.ignore = ['deleted']\nlimit.settings.per_key = { every = '1h', burst = 2 }";
-    let live = Live::start(builder(policies), succeed).await;
+/// The starts of a key with three tokens an hour, which gets back an older memo of its own, is forgotten after an
+/// event with the cause `last`, and returns with two events.
+async fn starts_of_a_key_that_returns_after(last: Cause) -> Vec<u64> {
+    let reconcile =
+        async |run: Run| Ok(if run.cause() == Some(Cause::Metadata) { Done::gone() } else { Done::ok() });
+    let live = Live::start(builder("limit.settings.per_key = { every = '1h', burst = 3 }"), reconcile).await;
     live.send("a", Cause::Created);
     live.until(1).await;
-    let with_a_token_left = live.handle.save().await;
     live.send("a", Cause::Changed);
     live.until(2).await;
-    live.handle.restore(with_a_token_left).await;
-    live.send("a", Cause::Deleted);
+    live.handle.restore(live.handle.save().await).await;
+    live.send("a", last);
+    live.until(3).await;
     assert_eq!(live.handle.status().keys.total, 0);
 
-    // The first takes the place that "a" had in the queue.
+    // This takes the place that "a" had in the queue.
     live.send("b", Cause::Created);
-    live.send("a", Cause::Created);
+    live.send("a", Cause::Changed);
+    live.until(4).await;
+    live.send("a", Cause::Changed);
     live.until(3700).await;
-    assert_eq!((live.starts("a"), live.starts("b")), (vec![0, 1, 3600], vec![2]));
+    assert_eq!(live.starts("b"), [3]);
+    live.starts("a")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_is_forgotten_and_returns_finds_its_own_memo_and_not_an_older_saved_one() {
+    assert_eq!(starts_of_a_key_that_returns_after(Cause::Metadata).await, [0, 1, 2, 3600]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_was_deleted_finds_neither_memo() {
+    assert_eq!(starts_of_a_key_that_returns_after(Cause::Deleted).await, [0, 1, 2, 3, 4]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,12 +6,15 @@ use serde_json::json;
 use crate::harness::*;
 
 fn capped(max: &str) -> Policy {
-    Policy::standard("exponential").unwrap().settings(json!({ "base": "10s", "max": max, "jitter": 0 }))
+    let settings = json!({ "base": "10s", "max": max, "jitter": 0, "retry_budget": { "every": "0s" } });
+    Policy::standard("exponential").unwrap().settings(settings)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_swap_retimes_every_failing_key_and_a_rollback_undoes_it() {
-    let live = Live::start(builder(TEN_SECOND_BACKOFF), fail).await;
+    let mut policies = config("");
+    policies.backoff = capped("1h");
+    let live = Live::start(builder("").config(policies), fail).await;
     (0..600).for_each(|n| live.send(&n.to_string(), Cause::Created));
     live.until(75).await;
     live.handle.swap(Slot::Backoff, capped("20s")).await.unwrap();

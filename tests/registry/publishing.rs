@@ -23,7 +23,7 @@ fn a_push_has_the_wasm_artifact_layout() {
     assert_eq!(config["layerDigests"], json!([layer["digest"]]));
     assert_eq!(
         config["component"]["exports"],
-        json!(["paceline:policy/backoff@1.0.0", "paceline:policy/setup@1.0.0"])
+        json!(["backoff", "setup", "shortcuts"].map(|name| format!("paceline:policy/{name}@1.1.0")))
     );
 }
 

@@ -44,7 +44,7 @@ fn it_shows_what_a_policy_is_and_what_it_costs() {
     let text = check(Path::new("/"), &["exponential", "--settings", r#"{ base = "2s" }"#], 0);
     let policy = Policy::standard("exponential").unwrap();
     let size = format!("{} bytes, {}", policy.bytes().len(), policy.digest());
-    let expected = ["(backoff)", &size, "paceline:policy/context@1.0.0", "max_attempts", r#"{"base":"2s"}"#];
+    let expected = ["(backoff)", &size, "paceline:policy/context@1.1.0", "max_attempts", r#"{"base":"2s"}"#];
     expected
         .iter()
         .chain(&["of the limit of 5000000", "time ", "of 128 MiB", "\npassed"])

@@ -123,6 +123,26 @@ fn the_policies_that_recorded_a_trace_give_its_runs_exactly() {
 }
 
 #[test]
+fn a_cancelled_run_is_recorded_and_replayed_as_one() {
+    let reconcile = |_, at, _| async move {
+        sleep(if at < SECONDS(5) { SECONDS(600) } else { SECONDS(1) }).await;
+        Ok(Done::ok())
+    };
+    let desk = record("cancel_on = ['changed']", reconcile, async |handle| {
+        handle.send(Event::new("a/x", Cause::Created)).unwrap();
+        handle.synced();
+        sleep(SECONDS(10)).await;
+        handle.send(Event::new("a/x", Cause::Changed)).unwrap();
+        sleep(SECONDS(10)).await;
+    });
+    let (recorded, replayed, summary) = replay(&desk, "", &Options::default());
+    let run = |start, end, outcome| (SECONDS(start), "a/x".to_owned(), SECONDS(end), outcome);
+    assert_eq!(recorded, [run(0, 10, Outcome::Cancelled), run(10, 11, Outcome::Succeeded)]);
+    assert_eq!(replayed, recorded);
+    assert_eq!(summary["config"]["outcomes"]["cancelled"], 1);
+}
+
+#[test]
 fn a_faster_backoff_recovers_sooner_and_costs_more_runs() {
     let every_two_seconds = r#"backoff = { settings = { base = "2s", max = "2s", jitter = 0 } }"#;
     let (.., summary) = replay(&outage(), every_two_seconds, &Options::default());
@@ -195,7 +215,7 @@ fn a_trace_that_cannot_be_trusted_is_refused_and_no_page_is_written() {
     }
     recorder.flush();
     let whole = fs::read(desk.path("trace")).unwrap();
-    let changed_at = |index: usize| [&whole[..index], &[whole[index] ^ 3], &whole[index + 1..]].concat();
+    let changed_at = |index: usize| [&whole[..index], &[whole[index] ^ 1], &whole[index + 1..]].concat();
     desk.write("cut", &whole[..2000])
         .write("damaged", changed_at(2000))
         .write("newer", changed_at(16))
@@ -203,7 +223,7 @@ fn a_trace_that_cannot_be_trusted_is_refused_and_no_page_is_written() {
     for (name, problem) in [
         ("cut", "it is truncated"),
         ("damaged", "it is damaged at byte"),
-        ("newer", "it is a version 2 trace"),
+        ("newer", "it is a version 3 trace"),
         ("text", "it is not a trace"),
         ("missing", "No such file"),
     ] {

@@ -31,6 +31,11 @@ fn the_pacing_scenarios_pass() {
 }
 
 #[test]
+fn the_incident_scenarios_pass() {
+    all_pass("tests/scenarios/incidents");
+}
+
+#[test]
 fn the_quota_scenarios_pass() {
     all_pass("tests/scenarios/quota");
 }

@@ -2,7 +2,7 @@
 use crate::bindings::Host;
 #[cfg(not(target_family = "wasm"))]
 use crate::testing::Host;
-use crate::{Instant, Memo, Scope, Span};
+use crate::{Instant, Memo, Priority, Scope, Span};
 
 /// How much a log line matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -15,6 +15,21 @@ pub enum Level {
     Warn,
     /// Something is wrong.
     Error,
+}
+
+/// What started a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    /// A healthy key's timer, with no event to serve.
+    Timer,
+    /// A failing key's timer.
+    Retry,
+    /// Events that were planned as [`Urgency::Wait`](crate::Urgency::Wait).
+    Wait,
+    /// An event that was planned as [`Urgency::Early`](crate::Urgency::Early).
+    Early,
+    /// An event that was planned as [`Urgency::Fresh`](crate::Urgency::Fresh), or an operator's release.
+    Fresh,
 }
 
 /// What a policy may ask about the decision in hand. Each method is a call to the host, so ask only for
@@ -59,6 +74,64 @@ impl Context {
     /// Writes to the host's log.
     pub fn log(&mut self, level: Level, message: &str) {
         self.host.log(level, message);
+    }
+
+    /// What started the key's latest run, which may still be going. A restart forgets it.
+    #[inline]
+    pub fn last_trigger(&self) -> Option<Trigger> {
+        self.host.last_trigger()
+    }
+
+    /// Counts the key's runs as they start, leaving out those that were deferred or cancelled. It wraps, and a
+    /// restart zeroes it, so only the difference between two readings has a meaning.
+    #[inline]
+    pub fn starts(&self) -> u16 {
+        self.host.starts()
+    }
+
+    /// The priority of the key's latest run: the higher of the plan that it served and the timer that it replaces.
+    #[inline]
+    pub fn last_priority(&self) -> Priority {
+        self.host.last_priority()
+    }
+
+    /// The priority for a retry, a poll or anything else that follows from the key's latest run: low work stays
+    /// low, and high falls to normal.
+    #[inline]
+    pub fn follow_up_priority(&self) -> Priority {
+        self.last_priority().min(Priority::Normal)
+    }
+
+    /// When the key's pending plan is due. While the key is failing, a plan that waits for the retry does not count.
+    #[inline]
+    pub fn plan_due(&self) -> Option<Instant> {
+        self.host.plan_due()
+    }
+
+    /// Whether the key is failing, and has no retry to come.
+    #[inline]
+    pub fn gave_up(&self) -> bool {
+        self.host.gave_up()
+    }
+
+    /// For a backoff policy: the timer in this answer is no retry but a resync, and the key has given up.
+    #[inline]
+    pub fn give_up(&mut self) {
+        self.host.give_up();
+    }
+
+    /// For a backoff policy: the timer in this answer waits for a shared budget, and
+    /// [`advance_retries`](Self::advance_retries) may bring it forward to as little as `earliest` after the run's end.
+    #[inline]
+    pub fn allow_advance(&mut self, earliest: Span) {
+        self.host.allow_advance(earliest);
+    }
+
+    /// For a backoff policy: brings forward the next `count` timers that [allow it](Self::allow_advance), up to
+    /// 256. A replay advances none.
+    #[inline]
+    pub fn advance_retries(&mut self, count: u32) {
+        self.host.advance_retries(count);
     }
 
     /// The memo in `scope`, unless it has expired.

@@ -40,7 +40,9 @@ pub async fn drive(shape: Shape, stays_in_backoff: bool) -> anyhow::Result<Sampl
 
 pub fn config(base: Duration) -> anyhow::Result<Config> {
     let mut config = Config::default();
-    let settings = json!({ "base": format!("{}ms", base.as_millis()), "max": "2h" });
+    // The peers are measured with no shared retry budget either.
+    let base = format!("{}ms", base.as_millis());
+    let settings = json!({ "base": base, "max": "2h", "retry_budget": { "every": "0s" } });
     (config.workers, config.backoff) = (WORKERS, Policy::standard("exponential")?.settings(settings));
     Ok(config)
 }

@@ -18,15 +18,16 @@ impl Backoff for ClientGo {
     }
 
     fn after_run(&self, run: &Finished, cx: &mut Context) -> Option<Timer> {
-        match run.outcome() {
-            Outcome::Succeeded => run.hint().map(Timer::after),
-            Outcome::Terminal => None,
+        let after = match run.outcome() {
+            Outcome::Succeeded => run.hint()?,
+            Outcome::Terminal => return None,
             Outcome::Waiting | Outcome::Failed | Outcome::Throttled => {
                 let per_key = BASE.doubled(run.attempts().saturating_sub(1)).min(MAX);
                 let shared = if run.replay() { Span::ZERO } else { reserve_token(run.ended(), cx) };
-                Some(Timer::after(per_key.max(shared)))
+                per_key.max(shared)
             }
-        }
+        };
+        Some(Timer::after(after).priority(cx.follow_up_priority()))
     }
 }
 
@@ -85,6 +86,6 @@ mod tests {
     fn a_replay_takes_no_token() {
         let mut cx = Context::fake();
         assert_eq!(delay(failure().with_replay(true), &mut cx), Some(BASE));
-        assert_eq!(cx.imports(), 0);
+        assert_eq!(cx.remembered_until(Scope::All), None);
     }
 }

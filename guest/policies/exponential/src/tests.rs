@@ -1,4 +1,5 @@
 use paceline_policy::Outcome::{self, *};
+use paceline_policy::Trigger;
 use paceline_policy::testing::{self, START, span};
 
 use super::*;
@@ -25,8 +26,9 @@ fn delay(settings: &str, run: Finished) -> Option<Span> {
 /// Asserts that the delays stay in a range, and come within a twentieth of both its ends.
 #[track_caller]
 fn assert_spread(settings: &str, run: Finished, low: &str, high: &str) {
-    let (policy, mut cx) = (testing::backoff::<Exponential>(settings).unwrap(), Context::fake());
-    let mut delays: Vec<_> = (0..500).map(|_| policy.after_run(&run, &mut cx).unwrap().after).collect();
+    let policy = testing::backoff::<Exponential>(settings).unwrap();
+    let delay = |seed| policy.after_run(&run, Context::fake().set_seed(seed)).unwrap().after;
+    let mut delays: Vec<_> = (0..500).map(delay).collect();
     delays.sort();
     let (low, high) = (span(low), span(high));
     let margin = (high - low) / 20;
@@ -75,11 +77,49 @@ fn waiting_with_a_hint_waits_exactly_that() {
 
 #[test]
 fn it_gives_up_on_terminal_and_at_max_attempts_unless_throttled() {
-    assert_eq!(delay(EXACT, hinted(Terminal, "1s")), None);
-    assert_eq!(delay(EXACT, failure(8, "1m")), Some(span("1m")));
-    assert_eq!(delay(EXACT, failure(9, "1m")), None);
-    assert_eq!(delay(EXACT, hinted(Waiting, "1s").with_failures(9)), None);
-    assert_eq!(delay(EXACT, failure(9, "1m").with_outcome(Throttled)), Some(span("1m")));
+    let (policy, resync) = (testing::backoff::<Exponential>(EXACT).unwrap(), Some(span("1h")));
+    let answer = |run| {
+        let mut cx = Context::fake();
+        (policy.after_run(&run, &mut cx).map(|timer| timer.after), cx.gave_up())
+    };
+    assert_eq!(answer(hinted(Terminal, "1s")), (resync, true));
+    assert_eq!(answer(failure(8, "1m")), (Some(span("1m")), false));
+    assert_eq!(answer(failure(9, "1m")), (resync, true));
+    assert_eq!(answer(hinted(Waiting, "1s").with_failures(9)), (resync, true));
+    assert_eq!(answer(failure(9, "1m").with_outcome(Throttled)), (Some(span("1m")), false));
+    assert_eq!(answer(run(Terminal).with_live(false)).0, None);
+    assert_eq!(delay("{}", run(Terminal)), None);
+}
+
+#[test]
+fn throttled_with_no_hint_waits_a_second_whatever_base_and_max_say() {
+    assert_spread("{}", run(Throttled), "1s", "1.1s");
+    assert_spread(r#"{ "max": "10ms" }"#, run(Throttled), "1s", "1.1s");
+    assert_spread("{}", failure(3, "2s").with_outcome(Throttled), "3.6s", "4.4s");
+}
+
+#[test]
+fn past_the_burst_retries_wait_for_the_budget_and_a_successful_one_gives_back_two_tokens() {
+    let (policy, mut cx) = (testing::backoff::<Exponential>(r#"{ "jitter": 0 }"#).unwrap(), Context::fake());
+    let mut end = |run: Finished, trigger| {
+        let timer = policy.after_run(&run, cx.start_run(trigger));
+        (timer.map(|timer| timer.after), cx.allowed_advance(), cx.advanced_retries())
+    };
+    let answers: Vec<_> = (0..103).map(|_| end(run(Failed), Trigger::Fresh)).collect();
+    assert_eq!(answers[99], (Some(span("5ms")), None, 0));
+    assert_eq!(answers[102], (Some(span("300ms")), Some(span("5ms")), 0));
+    assert_eq!(end(run(Succeeded), Trigger::Fresh), (None, None, 0));
+    assert_eq!(end(run(Succeeded), Trigger::Retry), (None, None, 2));
+    assert_eq!(end(run(Failed), Trigger::Fresh).0, Some(span("200ms")));
+}
+
+#[test]
+fn failures_that_a_brief_success_kept_count_toward_max_attempts() {
+    let settings = r#"{ "reset_after": "1m", "max_attempts": 2 }"#;
+    let (policy, mut cx) = (testing::backoff::<Exponential>(settings).unwrap(), Context::fake());
+    let has_timer =
+        [Failed, Succeeded, Failed].map(|outcome| policy.after_run(&run(outcome), &mut cx).is_some());
+    assert_eq!(has_timer, [true, false, false]);
 }
 
 #[test]
@@ -107,8 +147,9 @@ fn after_success_jitter_only_shortens() {
 }
 
 #[test]
-fn it_calls_the_host_only_for_jitter() {
-    for (settings, outcome, imports) in [("{}", Succeeded, 0), ("{}", Failed, 1), (EXACT, Failed, 0)] {
+fn it_calls_the_host_only_for_the_priority_jitter_and_the_budget() {
+    let plain = r#"{ "jitter": 0, "retry_budget": { "every": "0s" } }"#;
+    for (settings, outcome, imports) in [(plain, Succeeded, 0), (plain, Failed, 1), ("{}", Failed, 4)] {
         let mut cx = Context::fake();
         testing::backoff::<Exponential>(settings).unwrap().after_run(&run(outcome), &mut cx);
         assert_eq!(cx.imports(), imports, "{outcome:?} under {settings}");
@@ -118,7 +159,7 @@ fn it_calls_the_host_only_for_jitter() {
 #[test]
 fn huge_counts_and_times_saturate() {
     let endless = run(Failed).with_failures(u32::MAX).with_last_delay(Span::MAX);
-    assert_eq!(delay("{}", endless), Some(span("1000s")));
+    assert_spread("{}", endless, "900s", "1000s");
     assert_eq!(delay("{}", endless.with_hint(Some(Span::MAX))), Some(Span::MAX));
     assert_eq!(delay(EXACT, failure(0, "0s")), Some(span("10s")));
 }
@@ -127,5 +168,7 @@ fn huge_counts_and_times_saturate() {
 fn bad_settings_are_refused_by_name() {
     let error = |settings| testing::backoff::<Exponential>(settings).err().unwrap();
     assert_eq!(error(r#"{ "jitter": 10 }"#), "`jitter`: expected a fraction from 0 to 1");
+    assert_eq!(error(r#"{ "factor": 0.5 }"#), "`factor`: expected a number that is 1 or more");
+    assert!(error(r#"{ "retry_budget": { "burst": 0 } }"#).contains("retry_budget.burst"));
     assert_eq!(error(r#"{ "terminal_if": [""] }"#), "`terminal_if`: an empty text would match every error");
 }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 
 use paceline_policy::{Backoff, Context, Finished, Slot, Span, Timer, export};
-use retry::Rules;
+use retry::{Budget, Rules};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,10 +18,12 @@ struct FastSlow {
     slow: Span,
     /// Give up once this many runs in a row have failed, unless the last was throttled. Off unless set.
     max_attempts: Option<NonZeroU32>,
-    /// Run a healthy key again this long after a success with no hint. Off unless set.
+    /// Run a live key again this long after a success with no hint, or after giving up. Off unless set.
     resync: Option<Span>,
     /// An error that contains one of these texts counts as terminal.
     terminal_if: Vec<String>,
+    /// Shared by the retries of all keys, so that many which fail together do not flood the other side.
+    retry_budget: Budget,
 }
 
 impl Default for FastSlow {
@@ -33,6 +35,7 @@ impl Default for FastSlow {
             max_attempts: None,
             resync: None,
             terminal_if: Vec::new(),
+            retry_budget: Budget::default(),
         }
     }
 }
@@ -57,8 +60,8 @@ impl Backoff for FastSlow {
 
 impl FastSlow {
     fn rules(&self) -> Rules<'_> {
-        let Self { max_attempts, resync, ref terminal_if, .. } = *self;
-        Rules { jitter: 0.0, max_attempts, resync, terminal_if }
+        let Self { fast, slow, retry_budget: budget, max_attempts, resync, ref terminal_if, .. } = *self;
+        Rules { max: fast.max(slow), jitter: 0.0, budget, max_attempts, resync, terminal_if }
     }
 }
 
@@ -79,10 +82,10 @@ mod tests {
     }
 
     #[test]
-    fn it_is_fast_then_slow_then_gives_up() {
+    fn it_is_fast_then_slow_then_left_to_resync() {
         let delays =
             [1, 2, 3, 4, 5].map(|count| delay(Finished::new(START, Outcome::Failed).with_failures(count)));
-        assert_eq!(delays, [Some("1s"), Some("1s"), Some("1h"), Some("1h"), None].map(|text| text.map(span)));
+        assert_eq!(delays, ["1s", "1s", "1h", "1h", "1d"].map(|text| Some(span(text))));
     }
 
     #[test]

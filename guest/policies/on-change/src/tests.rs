@@ -1,13 +1,15 @@
 use paceline_policy::Cause::*;
-use paceline_policy::testing::{self, at};
+use paceline_policy::Trigger;
+use paceline_policy::testing::{self, at, span};
 
 use super::*;
 
+fn plan_in(cx: &mut Context, settings: &str, event: Event) -> Option<Plan> {
+    testing::dedup::<OnChange>(settings).unwrap().on_event(&event, cx.set_now(event.now()))
+}
+
 fn plan(settings: &str, event: Event) -> Option<Plan> {
-    let mut cx = Context::fake();
-    let plan = testing::dedup::<OnChange>(settings).unwrap().on_event(&event, &mut cx);
-    assert_eq!(cx.imports(), 0);
-    plan
+    plan_in(&mut Context::fake(), settings, event)
 }
 
 fn class(settings: &str, event: Event) -> (Urgency, Priority) {
@@ -28,14 +30,83 @@ fn after_failure(time: &str, cause: Cause) -> Event {
 fn each_cause_has_its_urgency_and_priority() {
     for (causes, expected) in [
         (&[Created, Changed, Deleted][..], (Urgency::Fresh, Priority::High)),
-        (&[Metadata, Related], (Urgency::Early, Priority::Normal)),
-        (&[Status], (Urgency::Wait, Priority::Normal)),
+        (&[Metadata, Status, Related], (Urgency::Early, Priority::Normal)),
         (&[Listed, Resync], (Urgency::Wait, Priority::Low)),
     ] {
         for &cause in causes {
             assert_eq!(class("{}", event("1s", cause)), expected, "{cause:?}");
         }
     }
+}
+
+#[test]
+fn news_for_a_healthy_key_needs_no_import_so_that_the_host_can_reuse_the_verdict() {
+    for cause in [Listed, Created, Changed, Metadata, Status, Related, Resync, Deleted] {
+        let mut cx = Context::fake();
+        plan_in(&mut cx, "{}", event("5s", cause).with_last_run(Some(at("1s"))));
+        assert_eq!(cx.imports(), 0, "{cause:?}");
+    }
+}
+
+#[test]
+fn a_status_event_is_an_echo_for_a_second_after_a_run() {
+    assert_eq!(class("{}", after_failure("101s", Status)).0, Urgency::Wait);
+    assert_eq!(class("{}", after_failure("101001ms", Status)).0, Urgency::Early);
+    assert_eq!(class(r#"{ "early_on": [] }"#, after_failure("200s", Status)).0, Urgency::Wait);
+}
+
+#[test]
+fn an_echo_has_the_priority_of_the_run_that_it_follows_but_not_high() {
+    for (last, expected) in [(Priority::Low, Priority::Low), (Priority::High, Priority::Normal)] {
+        let mut cx = Context::fake();
+        let plan = plan_in(cx.set_last_priority(last), "{}", after_failure("100s", Status)).unwrap();
+        assert_eq!(plan.priority, expected);
+    }
+}
+
+#[test]
+fn news_has_a_burst_of_twenty_and_then_one_run_in_36_seconds_with_no_further_debt() {
+    let mut cx = Context::fake();
+    let mut due = || plan_in(cx.start_run(Trigger::Early), "{}", after_failure("200s", Status)).unwrap().due;
+    let dues: Vec<_> = (0..23).map(|_| due()).collect();
+    assert_eq!(dues[19..], ["200s", "236s", "236s", "236s"].map(at));
+}
+
+#[test]
+fn a_healthy_key_gets_five_runs_for_echoes_and_then_gaps_that_double_to_five_minutes() {
+    let (mut cx, mut now) = (Context::fake(), at("0s"));
+    let mut gaps = Vec::new();
+    for run in 0..18 {
+        cx.start_run(if run == 0 { Trigger::Fresh } else { Trigger::Wait });
+        let echo = Event::new(now, Status).with_last_run(Some(now));
+        let due = plan_in(&mut cx, "{}", echo).unwrap().due;
+        gaps.push(due - now);
+        now = due;
+    }
+    assert_eq!(gaps[..8], ["0s", "0s", "0s", "0s", "0s", "250ms", "500ms", "1s"].map(span));
+    assert_eq!(gaps[15..], ["256s", "5m", "5m"].map(span));
+}
+
+#[test]
+fn only_a_listing_soon_after_a_success_is_skipped() {
+    let is_skipped = |event| plan(r#"{ "skip_listed_within": "1m" }"#, event).is_none();
+    let listing = event("160s", Listed).with_last_run(Some(at("100s")));
+    assert!(is_skipped(listing));
+    for runs in [
+        listing.with_now(at("161s")),
+        listing.with_now(at("100s")),
+        listing.with_failures(1),
+        listing.with_last_run(None),
+        listing.with_cause(Resync),
+    ] {
+        assert!(!is_skipped(runs), "{runs:?}");
+    }
+}
+
+#[test]
+fn quiet_on_without_quiet_is_refused() {
+    let error = testing::dedup::<OnChange>(r#"{ "quiet_on": ["related"] }"#).err().unwrap();
+    assert_eq!(error, "`quiet_on` does nothing without `quiet`");
 }
 
 #[test]
@@ -108,11 +179,13 @@ fn repeats_are_absorbed_only_when_they_cannot_change_the_plan() {
     let pending = |time| event(time, Changed).with_pending_since(Some(at("0s")));
 
     assert!(absorbs("{}", event("1s", Changed)));
-    assert!(absorbs("{}", after_failure("101s", Related).with_early_runs(3)));
+    assert!(absorbs("{}", after_failure("102s", Related).with_early_runs(3)));
+    assert!(absorbs("{}", after_failure("100s", Status).with_self_caused(true)));
     assert!(absorbs(quiet, pending("9s")), "the ceiling is reached");
 
     assert!(!absorbs(quiet, pending("8s")));
-    assert!(!absorbs("{}", after_failure("100s", Related).with_early_runs(3)), "a run is in flight");
+    assert!(!absorbs("{}", after_failure("100s", Related).with_early_runs(3)), "a later one is news");
+    assert!(!absorbs("{}", after_failure("100s", Status)), "a later one is news");
     assert!(!absorbs("{}", after_failure("100.5s", Changed).with_fresh_runs(5)), "a later one is fresh");
 }
 

@@ -1,12 +1,26 @@
 //! What `exponential` and `fast-slow` share: everything but the curve.
 
+mod budget;
+
 use std::num::NonZeroU32;
 
+pub use budget::Budget;
 use paceline_policy::{Context, Finished, Outcome, Span, Timer};
+
+/// The other side has asked us to slow down, and a retry within milliseconds would not.
+pub const MIN_THROTTLED_DELAY: Span = Span::from_secs(1);
+
+/// Whether [`MIN_THROTTLED_DELAY`] applies.
+pub fn is_throttled_without_hint(run: &Finished) -> bool {
+    run.outcome() == Outcome::Throttled && run.hint().is_none()
+}
 
 /// The settings that both have.
 pub struct Rules<'a> {
+    /// The longest delay of the curve.
+    pub max: Span,
     pub jitter: f64,
+    pub budget: Budget,
     pub max_attempts: Option<NonZeroU32>,
     pub resync: Option<Span>,
     pub terminal_if: &'a [String],
@@ -36,19 +50,38 @@ impl Rules<'_> {
         cx: &mut Context,
         curve: impl FnOnce(&mut Context) -> Span,
     ) -> Option<Timer> {
-        if run.succeeded() {
-            let resync = self.resync().filter(|_| run.live());
-            return run.hint().or(resync).map(|after| Timer::after(cx.jitter_down(after, self.jitter)));
-        }
-        if self.gives_up(run, cx) {
-            return None;
-        }
+        let resync = self.resync().filter(|_| run.live());
+        let after = if run.succeeded() {
+            self.budget.refill(run, cx);
+            cx.jitter_down(run.hint().or(resync)?, self.jitter)
+        } else if self.gives_up(run, cx) {
+            let resync = resync?;
+            cx.give_up();
+            cx.jitter_down(resync, self.jitter)
+        } else {
+            self.retry_delay(run, cx, curve)
+        };
+        Some(Timer::after(after).priority(cx.follow_up_priority()))
+    }
+
+    #[inline]
+    fn retry_delay(
+        &self,
+        run: &Finished,
+        cx: &mut Context,
+        curve: impl FnOnce(&mut Context) -> Span,
+    ) -> Span {
         if let (Outcome::Waiting, Some(hint)) = (run.outcome(), run.hint()) {
-            return Some(Timer::after(hint));
+            return hint;
         }
         let delay = run.backoff_left().unwrap_or_else(|| curve(cx));
-        let at_least = run.hint().map_or(Span::ZERO, |hint| cx.jitter_up(hint, self.jitter));
-        Some(Timer::after(delay.max(at_least)))
+        let at_least = run.hint().or(is_throttled_without_hint(run).then_some(MIN_THROTTLED_DELAY));
+        let delay = delay.max(at_least.map_or(Span::ZERO, |least| cx.jitter_up(least, self.jitter)));
+        // A hint is the other side's own budget, and the retry that an early run cut into has paid already.
+        if run.hint().is_some() || run.backoff_left().is_some() {
+            return delay;
+        }
+        self.budget.delay(run, delay, self.max, self.jitter, cx)
     }
 
     fn gives_up(&self, run: &Finished, cx: &Context) -> bool {

@@ -6,7 +6,7 @@ pub mod imports {
     wit_bindgen::generate!({
         path: "wit",
         inline: "package paceline:sdk-imports;
-            world imports { import paceline:policy/context@1.0.0; import paceline:policy/pool@1.0.0; }",
+            world imports { import paceline:policy/context@1.1.0; import paceline:policy/pool@1.1.0; }",
         generate_all,
         generate_unused_types: true,
     });
@@ -18,7 +18,7 @@ macro_rules! exported {
             wit_bindgen::generate!({
                 path: "wit",
                 inline: $world,
-                with: { "paceline:policy/types@1.0.0": crate::bindings::generated::imports::paceline::policy::types },
+                with: { "paceline:policy/types@1.1.0": crate::bindings::generated::imports::paceline::policy::types },
                 generate_all,
                 pub_export_macro: true,
             });
@@ -29,7 +29,7 @@ macro_rules! exported {
 pub mod setup {
     wit_bindgen::generate!({
         path: "wit",
-        inline: "package paceline:sdk-setup; world setup { export paceline:policy/setup@1.0.0; }",
+        inline: "package paceline:sdk-setup; world setup { export paceline:policy/setup@1.1.0; }",
         generate_all,
         pub_export_macro: true,
     });
@@ -38,16 +38,16 @@ pub mod setup {
 pub mod shortcuts {
     wit_bindgen::generate!({
         path: "wit",
-        inline: "package paceline:sdk-shortcuts; world shortcuts { export paceline:policy/shortcuts@1.0.0; }",
+        inline: "package paceline:sdk-shortcuts; world shortcuts { export paceline:policy/shortcuts@1.1.0; }",
         generate_all,
         pub_export_macro: true,
     });
 }
 
 exported! {
-    dedup: "package paceline:sdk-dedup; world dedup { export paceline:policy/dedup@1.0.0; }";
-    limit: "package paceline:sdk-limit; world limit { export paceline:policy/limit@1.0.0; }";
-    feedback: "package paceline:sdk-feedback; world feedback { export paceline:policy/feedback@1.0.0; }";
-    backoff: "package paceline:sdk-backoff; world backoff { export paceline:policy/backoff@1.0.0; }";
-    balance: "package paceline:sdk-balance; world balance { export paceline:policy/balance@1.0.0; }";
+    dedup: "package paceline:sdk-dedup; world dedup { export paceline:policy/dedup@1.1.0; }";
+    limit: "package paceline:sdk-limit; world limit { export paceline:policy/limit@1.1.0; }";
+    feedback: "package paceline:sdk-feedback; world feedback { export paceline:policy/feedback@1.1.0; }";
+    backoff: "package paceline:sdk-backoff; world backoff { export paceline:policy/backoff@1.1.0; }";
+    balance: "package paceline:sdk-balance; world balance { export paceline:policy/balance@1.1.0; }";
 }

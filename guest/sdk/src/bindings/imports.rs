@@ -1,7 +1,7 @@
 //! The real host, behind `Context` and `Pool`. `testing` has twins of these types.
 
 use super::generated::imports::paceline::policy::{context, pool};
-use crate::{Instant, Level, Load, Scope, Span};
+use crate::{Instant, Level, Load, Priority, Scope, Span, Trigger};
 
 pub(crate) struct Host;
 
@@ -55,6 +55,46 @@ impl Host {
 
     pub fn log(&mut self, level: Level, message: &str) {
         context::log(level.into(), message);
+    }
+
+    #[inline]
+    pub fn last_trigger(&self) -> Option<Trigger> {
+        context::last_trigger().map(Into::into)
+    }
+
+    #[inline]
+    pub fn starts(&self) -> u16 {
+        context::starts()
+    }
+
+    #[inline]
+    pub fn last_priority(&self) -> Priority {
+        context::last_priority().into()
+    }
+
+    #[inline]
+    pub fn plan_due(&self) -> Option<Instant> {
+        context::plan_due().map(Instant::from_nanos)
+    }
+
+    #[inline]
+    pub fn gave_up(&self) -> bool {
+        context::gave_up()
+    }
+
+    #[inline]
+    pub fn give_up(&mut self) {
+        context::give_up();
+    }
+
+    #[inline]
+    pub fn allow_advance(&mut self, earliest: Span) {
+        context::allow_advance(earliest.as_nanos());
+    }
+
+    #[inline]
+    pub fn advance_retries(&mut self, count: u32) {
+        context::advance_retries(count);
     }
 }
 

@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::START;
-use crate::{Context, Instant, Level, Scope, Span};
+use crate::{Context, Instant, Level, Priority, Scope, Span, Trigger};
 
 /// What a test can do with a fake. These methods exist only in native builds.
 impl Context {
@@ -20,6 +20,13 @@ impl Context {
                 random: fastrand::Rng::with_seed(0),
                 memos: BTreeMap::new(),
                 logs: Vec::new(),
+                last_trigger: None,
+                starts: 0,
+                last_priority: Priority::Normal,
+                plan_due: None,
+                gave_up: false,
+                allowed_advance: None,
+                advanced_retries: 0,
                 imports: Cell::new(0),
             },
         }
@@ -67,6 +74,43 @@ impl Context {
         self
     }
 
+    /// Counts a start, and sets what triggered it. The run serves the pending plan, and the last answer's
+    /// [`give_up`](Self::give_up) and [`allow_advance`](Self::allow_advance) are forgotten.
+    pub fn start_run(&mut self, trigger: Trigger) -> &mut Self {
+        let host = &mut self.host;
+        (host.last_trigger, host.starts) = (Some(trigger), host.starts.wrapping_add(1));
+        (host.plan_due, host.gave_up, host.allowed_advance) = (None, false, None);
+        self
+    }
+
+    /// Sets the priority of the latest run, which is normal at first.
+    pub fn set_last_priority(&mut self, priority: Priority) -> &mut Self {
+        self.host.last_priority = priority;
+        self
+    }
+
+    /// Sets when the pending plan is due.
+    pub fn set_plan_due(&mut self, due: Option<Instant>) -> &mut Self {
+        self.host.plan_due = due;
+        self
+    }
+
+    /// Sets whether the key has given up, as the policy does with [`give_up`](Self::give_up).
+    pub fn set_gave_up(&mut self, gave_up: bool) -> &mut Self {
+        self.host.gave_up = gave_up;
+        self
+    }
+
+    /// What the policy last passed to [`allow_advance`](Self::allow_advance).
+    pub fn allowed_advance(&self) -> Option<Span> {
+        self.host.allowed_advance
+    }
+
+    /// The sum of what the policy has passed to [`advance_retries`](Self::advance_retries).
+    pub fn advanced_retries(&self) -> u32 {
+        self.host.advanced_retries
+    }
+
     /// When the current key's memo in `scope` expires, if it has one.
     pub fn remembered_until(&self, scope: Scope) -> Option<Instant> {
         self.host.memo(scope).map(|(_, until)| *until)
@@ -94,6 +138,13 @@ pub(crate) struct Host {
     random: fastrand::Rng,
     memos: BTreeMap<(Scope, String), (Kept, Instant)>,
     logs: Vec<(Level, String)>,
+    last_trigger: Option<Trigger>,
+    starts: u16,
+    last_priority: Priority,
+    plan_due: Option<Instant>,
+    gave_up: bool,
+    allowed_advance: Option<Span>,
+    advanced_retries: u32,
     imports: Cell<u32>,
 }
 
@@ -156,6 +207,38 @@ impl Host {
 
     pub fn log(&mut self, level: Level, message: &str) {
         self.logs.push(self.counted((level, message.into())));
+    }
+
+    pub fn last_trigger(&self) -> Option<Trigger> {
+        self.counted(self.last_trigger)
+    }
+
+    pub fn starts(&self) -> u16 {
+        self.counted(self.starts)
+    }
+
+    pub fn last_priority(&self) -> Priority {
+        self.counted(self.last_priority)
+    }
+
+    pub fn plan_due(&self) -> Option<Instant> {
+        self.counted(self.plan_due)
+    }
+
+    pub fn gave_up(&self) -> bool {
+        self.counted(self.gave_up)
+    }
+
+    pub fn give_up(&mut self) {
+        self.gave_up = self.counted(true);
+    }
+
+    pub fn allow_advance(&mut self, earliest: Span) {
+        self.allowed_advance = self.counted(Some(earliest));
+    }
+
+    pub fn advance_retries(&mut self, count: u32) {
+        self.advanced_retries = self.counted(self.advanced_retries.saturating_add(count));
     }
 
     fn counted<T>(&self, answer: T) -> T {

@@ -4,7 +4,8 @@ use std::fmt::{self, Debug, Display, Formatter};
 use std::time::Duration;
 
 use paceline::internals::{
-    About, Admission, Arrival, FinishedRun, Instant, Labels, Plan, Printable, Start, Timer, truncated,
+    About, Admission, Arrival, FinishedRun, Instant, KeyState, Labels, Plan, Printable, Start, Timer,
+    truncated,
 };
 use paceline::policy::internals::{Fault, Guest, PoolView};
 
@@ -13,6 +14,7 @@ pub struct Question {
     pub key: String,
     pub labels: Labels,
     pub error: Option<String>,
+    pub state: KeyState,
     pub kind: Kind,
 }
 
@@ -38,7 +40,12 @@ impl Question {
         let group = self.key.split_once('/').map_or("", |(group, _)| group);
         let (key, group, error) =
             (self.key.as_str().into(), group.into(), self.error.as_deref().map(Into::into));
-        use_it(About { labels: &self.labels, error: error.as_ref(), ..About::new(&key, &group) })
+        use_it(About {
+            labels: &self.labels,
+            error: error.as_ref(),
+            state: self.state,
+            ..About::new(&key, &group)
+        })
     }
 
     /// Also gives the time that the guest took.
@@ -152,6 +159,16 @@ impl Display for Question {
         write!(out, "; key = {}", quoted(&self.key))?;
         for (name, value) in self.labels.iter() {
             write!(out, ", label {} = {}", quoted(name), quoted(value))?;
+        }
+        if self.state != KeyState::default() {
+            let KeyState { last_trigger, starts, last_priority, plan_due, gave_up } = self.state;
+            write!(
+                out,
+                ", last-trigger = {}, starts = {starts}, last-priority = {}, plan-due = {}, gave-up = {gave_up}",
+                or_none(last_trigger.map(lower)),
+                lower(last_priority),
+                instant(plan_due)
+            )?;
         }
         self.error.iter().try_for_each(|error| write!(out, ", error-message = {}", quoted(error)))
     }

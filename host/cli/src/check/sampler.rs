@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use paceline::internals::{Arrival, FinishedRun, Instant, Labels, Priority, Start};
+use paceline::internals::{Arrival, FinishedRun, Instant, KeyState, Labels, Priority, Start, Trigger};
 use paceline::policy::Slot;
 use paceline::policy::internals::{Load, MemberInfo, PoolView};
 use paceline::{Cause, Event, Outcome};
@@ -27,6 +27,9 @@ const CAUSES: [Cause; 8] = [
 ];
 const OUTCOMES: [Outcome; 5] =
     [Outcome::Succeeded, Outcome::Waiting, Outcome::Failed, Outcome::Throttled, Outcome::Terminal];
+const TRIGGERS: [Trigger; 5] =
+    [Trigger::Timer, Trigger::Retry, Trigger::Wait, Trigger::Early, Trigger::Fresh];
+const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::High];
 const EDGE_COUNTS: [u32; 10] = [0, 1, 31, 32, 33, 64, 65, 1025, 1 << 31, u32::MAX];
 const EDGE_NANOS: [u64; 6] = [0, 1, 1 << 32, 1 << 62, 1 << 63, u64::MAX];
 const ODD_TEXTS: [&str; 9] = ["", "/", " ", "0", "-1", "1e999", "::1", "büro/日本語🦀", "a/b/\0\n\"c"];
@@ -78,7 +81,19 @@ impl Sampler {
             _ => format!("tenant-{}/object-{}", self.random.u8(..3), self.random.u8(..4)),
         };
         let error = (has_failed && self.random.bool()).then(|| self.text());
-        Question { now: self.now, key, labels: self.labels(), error, kind }
+        let state =
+            if matches!(slot, Slot::Quota | Slot::Balance) { KeyState::default() } else { self.key_state() };
+        Question { now: self.now, key, labels: self.labels(), error, state, kind }
+    }
+
+    fn key_state(&mut self) -> KeyState {
+        KeyState {
+            last_trigger: (self.random.u8(..8) > 0).then(|| self.one_of(&TRIGGERS)),
+            starts: self.count() as u16,
+            last_priority: self.one_of(&PRIORITIES),
+            plan_due: if self.random.bool() { self.earlier() } else { Some(self.now + self.span()) },
+            gave_up: self.random.u8(..8) == 0,
+        }
     }
 
     /// With weights from 1 to `heaviest`. Pools of different sizes have members in common.
@@ -115,7 +130,7 @@ impl Sampler {
             now: self.now,
             cost: self.cost(slot),
             cause: (slot == Slot::Limit && self.random.bool()).then(|| self.one_of(&CAUSES)),
-            priority: self.one_of(&[Priority::Low, Priority::Normal, Priority::High]),
+            priority: self.one_of(&PRIORITIES),
             failures: self.count(),
             last_run: self.earlier(),
             running,

@@ -74,6 +74,7 @@ fn inherit(mut config: Config, own: Config, is_named: impl Fn(&str) -> bool) -> 
         workers,
         max_delay,
         timeout,
+        cancel_on,
         max_keys,
         dedup,
         limit,

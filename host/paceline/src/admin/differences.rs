@@ -71,6 +71,12 @@ impl<'a> Settings<'a> {
         all.plain("max_keys", config.max_keys);
         all.span("max_delay", config.max_delay);
         config.timeout.into_iter().for_each(|timeout| all.span("timeout", timeout));
+        if !config.cancel_on.is_empty() {
+            all.plain(
+                "cancel_on",
+                config.cancel_on.iter().map(|cause| cause.as_str()).collect::<Vec<_>>().join(", "),
+            );
+        }
         all.policies("dedup", slice::from_ref(&config.dedup));
         all.policies("limit", &config.limit);
         all.policies("backoff", slice::from_ref(&config.backoff));

@@ -235,7 +235,7 @@ impl Balancer {
                 let busy = self.in_flight.div_ceil(self.availability.usable.max(1) as u32);
                 latency.observe(self.now, took.max(self.latency.penalty(busy)));
             }
-            Some(Outcome::Deferred) | None => latency.observe_at_least(self.now, took),
+            Some(Outcome::Deferred | Outcome::Cancelled) | None => latency.observe_at_least(self.now, took),
         }
     }
 
@@ -251,7 +251,7 @@ impl Balancer {
                     self.eject(id);
                 }
             }
-            Some(Outcome::Throttled | Outcome::Deferred) | None => {}
+            Some(Outcome::Throttled | Outcome::Deferred | Outcome::Cancelled) | None => {}
         }
     }
 

@@ -18,10 +18,11 @@ use crate::policy::Host;
 const MAX_FILE_BYTES: usize = 4 << 20;
 
 /// The keys at the top of a policy file.
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 14] = [
     "workers",
     "max_delay",
     "timeout",
+    "cancel_on",
     "max_keys",
     "dedup",
     "limit",

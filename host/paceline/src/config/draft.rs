@@ -46,6 +46,7 @@ impl<'a> Draft<'a> {
             workers: workers.unwrap_or(default.workers),
             max_delay: file.get::<Span>(root, "max_delay")?.map_or(default.max_delay, Into::into),
             timeout: file.get::<Span>(root, "timeout")?.map(Into::into),
+            cancel_on: file.get(root, "cancel_on")?.unwrap_or_default(),
             max_keys: file.get(root, "max_keys")?.unwrap_or(default.max_keys),
             health: file.get(root, "health")?.unwrap_or_default(),
             sandbox: file.get(root, "sandbox")?.unwrap_or_default(),

@@ -50,6 +50,7 @@ pub(crate) use watch::Watcher;
 pub(crate) use workers::{SLOW_RUN, worker_limit};
 
 use crate::balance::Health;
+use crate::model::Cause;
 use crate::policy::{Host, Limits, Policy, Slot};
 
 /// What paceline's own crates share. It may change in any release.
@@ -85,6 +86,9 @@ pub struct Config {
     pub max_delay: Duration,
     /// A run that takes longer than this fails.
     pub timeout: Option<Duration>,
+    /// Events with these causes cancel their key's run in flight, unless the controller caused them itself. That
+    /// is no failure, and the key runs again.
+    pub cancel_on: Vec<Cause>,
     /// The most keys that the controller holds. Events for further keys are refused.
     pub max_keys: usize,
     /// Decides whether an event needs a run.
@@ -149,6 +153,7 @@ impl Default for Config {
             workers: 0,
             max_delay: Duration::from_secs(7 * 24 * 60 * 60),
             timeout: None,
+            cancel_on: Vec::new(),
             max_keys: 20_000_000,
             dedup: default_policy(Slot::Dedup),
             limit: vec![default_policy(Slot::Limit)],

@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Config, QuotaConfig, Shadows};
 use crate::balance::Health;
-use crate::policy::Policy;
+use crate::model::Cause;
+use crate::policy::{Limits, Policy};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SavedConfig {
@@ -26,11 +27,20 @@ pub struct SavedConfig {
     quotas: BTreeMap<String, SavedQuota>,
     /// The fields of [`Health`], in their order.
     health: (u32, Duration, Duration, f64, f64, Duration),
-    /// As JSON, which lets a later release have more limits.
-    sandbox: String,
+    /// An [`Extensible`], as JSON.
+    extensible: String,
     host_labels: BTreeMap<String, String>,
     /// By digest, the components that a restart could not get from elsewhere.
     components: BTreeMap<String, Arc<[u8]>>,
+}
+
+/// The settings that are kept by name, so that a later release can have more of them with no new format.
+#[derive(Serialize, Deserialize)]
+struct Extensible {
+    #[serde(flatten)]
+    sandbox: Limits,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    cancel_on: Vec<Cause>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -86,6 +96,7 @@ impl SavedConfig {
         };
         let Health { failures, eject_for, max_eject_for, max_ejected, panic_below, slow_start } =
             config.health;
+        let extensible = Extensible { sandbox: config.sandbox.clone(), cancel_on: config.cancel_on.clone() };
         Self {
             workers: config.workers,
             max_delay: config.max_delay,
@@ -95,7 +106,7 @@ impl SavedConfig {
             shadows: shadows(&config.shadow).map(save),
             quotas: config.quotas.iter().map(quota).collect(),
             health: (failures, eject_for, max_eject_for, max_ejected, panic_below, slow_start),
-            sandbox: serde_json::to_string(&config.sandbox).expect("it is plain data"),
+            extensible: serde_json::to_string(&extensible).expect("it is plain data"),
             host_labels: config.host_labels.clone(),
             components: BTreeMap::new(),
         }
@@ -129,10 +140,12 @@ impl SavedConfig {
         }
         let [dedup, limit, backoff, balance] = self.slots.each_ref().map(load);
         let (failures, eject_for, max_eject_for, max_ejected, panic_below, slow_start) = self.health;
+        let Extensible { sandbox, cancel_on } = serde_json::from_str(&self.extensible).ok()?;
         Some(Config {
             workers: self.workers,
             max_delay: self.max_delay,
             timeout: self.timeout,
+            cancel_on,
             max_keys: self.max_keys,
             dedup: dedup?.pop()?,
             limit: limit?,
@@ -141,7 +154,7 @@ impl SavedConfig {
             quotas,
             shadow,
             health: Health { failures, eject_for, max_eject_for, max_ejected, panic_below, slow_start },
-            sandbox: serde_json::from_str(&self.sandbox).ok()?,
+            sandbox,
             host_labels: self.host_labels.clone(),
         })
     }
@@ -192,7 +205,8 @@ mod tests {
         let store = if cfg!(feature = "redis") { "store = 'redis://:hunter2@127.0.0.1/3'" } else { "" };
         let quota = format!("[quota.api]\npolicy = 'window'\n{store}\n[shadow.quota.api]\npolicy = 'rate'\n");
         let text = format!(
-            "workers = 3\ntimeout = '9s'\nhealth.failures = 2\nsandbox.memos = 77\nhost_labels.zone = 'a'\n\
+            "workers = 3\ntimeout = '9s'\ncancel_on = ['deleted']\n\
+             health.failures = 2\nsandbox.memos = 77\nhost_labels.zone = 'a'\n\
              [backoff]\npolicy = './own.wasm'\nsettings = {{ slow = '1h' }}\n[shadow.dedup]\n{quota}"
         );
         let files =

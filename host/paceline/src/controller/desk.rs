@@ -19,7 +19,7 @@ pub struct Desk {
     /// Its [`Run`](super::Run) has been dropped.
     dropped: AtomicU64,
     changed: Notify,
-    /// How a run that timed out really ended, if it has said.
+    /// How a run that timed out, or was cancelled, really ended, if it has said.
     pub late_failure: Mutex<Option<Failure>>,
 }
 

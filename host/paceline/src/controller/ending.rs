@@ -24,8 +24,7 @@ pub enum End {
 }
 
 pub struct Finished {
-    /// None if it was cancelled, which counts for nothing.
-    pub ending: Option<Ending>,
+    pub ending: Ending,
     pub panicked: bool,
     pub timed_out: bool,
     pub span: Span,
@@ -57,12 +56,12 @@ pub fn span(controller: &str, started: &Started) -> Span {
 impl End {
     /// `was_refused` says whether the run's last take from a quota was.
     #[inline]
-    pub fn into_ending(self, was_refused: impl FnOnce() -> bool, texts: &mut ErrorTexts) -> Option<Ending> {
+    pub fn into_ending(self, was_refused: impl FnOnce() -> bool, texts: &mut ErrorTexts) -> Ending {
         let failure = match self {
             Self::Returned(Ok(Done { outcome, hint, gone })) => {
-                return Some(Ending { outcome, hint, error: None, gone });
+                return Ending { outcome, hint, error: None, gone };
             }
-            Self::Returned(Err(_)) if was_refused() => return Some(Outcome::Deferred.into()),
+            Self::Returned(Err(_)) if was_refused() => return Outcome::Deferred.into(),
             Self::Returned(Err(failure)) => failure,
             Self::Panicked(panic) => {
                 let message =
@@ -70,14 +69,19 @@ impl End {
                 Failure::new(format!("the reconciler panicked: {}", message.unwrap_or("no message")))
             }
             Self::TimedOut(after) => Failure::new(format!("timed out after {}", Rounded(after))),
-            Self::Cancelled => return None,
+            Self::Cancelled => return Outcome::Cancelled.into(),
         };
-        Some(Ending {
-            outcome: failure.outcome,
-            hint: failure.hint,
-            error: Some(texts.of(&failure)),
-            gone: false,
-        })
+        Ending { outcome: failure.outcome, hint: failure.hint, error: Some(texts.of(&failure)), gone: false }
+    }
+
+    /// The end of a run that was cancelled and returned all the same. Blocking work that notices gives up with an
+    /// error or a success that means nothing, but the other side's request to slow down stands.
+    pub fn after_cancellation(self) -> Self {
+        match self {
+            Self::Returned(Err(ref failure)) if failure.outcome == Outcome::Throttled => self,
+            Self::Returned(_) => Self::Cancelled,
+            _ => self,
+        }
     }
 }
 
@@ -97,9 +101,10 @@ impl ErrorTexts {
 impl Finished {
     pub fn log(&self, took: Duration, timer: Option<Duration>) {
         let span = &self.span;
-        let Some(Ending { outcome, error, .. }) = &self.ending else {
+        let Ending { outcome, error, .. } = &self.ending;
+        if *outcome == Outcome::Cancelled {
             return tracing::info!(target: RUNS, parent: span, "cancelled after {}", Rounded(took));
-        };
+        }
         let next = std::fmt::from_fn(|out| match (timer, outcome) {
             (Some(delay), _) => write!(out, "; next run in {}", Rounded(delay)),
             (None, Outcome::Succeeded) => Ok(()),

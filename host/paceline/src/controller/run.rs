@@ -10,8 +10,8 @@ use crate::quota::{Permit, Quota, TakeError};
 
 /// One call of the reconciler, for one key.
 ///
-/// When a run times out, or its shard is lost, its future is dropped. Its key stays taken until this is
-/// dropped too, so move it into any work that outlives the future, such as a blocking task.
+/// When a run times out, is cancelled by an event or loses its shard, its future is dropped. Its key stays taken
+/// until this is dropped too, so move it into any work that outlives the future, such as a blocking task.
 pub struct Run {
     key: SmolStr,
     cause: Option<Cause>,
@@ -71,17 +71,17 @@ impl Run {
         permit
     }
 
-    /// Whether the run has timed out or lost its shard, for blocking work to check now and then.
+    /// Whether the run has timed out, been cancelled or lost its shard, for blocking work to check now and then.
     pub fn is_cancelled(&self) -> bool {
         self.desk.is_cancelled(self.serial)
     }
 
-    /// Completes when the run has timed out or lost its shard, for a task that it has spawned.
+    /// Completes when the run has timed out, been cancelled or lost its shard, for a task that it has spawned.
     pub async fn cancelled(&self) {
         self.desk.cancelled(self.serial).await;
     }
 
-    /// Ends a run that has timed out with `failure`, in place of the timeout.
+    /// Ends a run that has timed out or been cancelled with `failure` instead.
     #[cfg(feature = "internals")]
     #[doc(hidden)]
     pub fn end_late(self, failure: super::Failure) {

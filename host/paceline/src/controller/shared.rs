@@ -172,6 +172,12 @@ impl Shared {
     }
 
     fn wake_for_work(&self, core: &mut Core, now: Instant) {
+        while let Some(key) = core.engine.poll_cancel() {
+            core.crew
+                .runs()
+                .filter(|(_, run)| run.key == key)
+                .for_each(|(desk, run)| desk.cancel(run.serial));
+        }
         self.inbox.set_room(core.engine.room());
         let deadline = self.next_deadline(core, now);
         if deadline < core.driver_wakes {

@@ -94,16 +94,11 @@ impl Worker {
             let took = now - started.at;
             core.engine.tallies().panics += u64::from(finished.panicked);
             core.engine.tallies().timeouts += u64::from(finished.timed_out);
-            match &finished.ending {
-                Some(ending) => {
-                    if let Some(recorder) = &shared.services.recorder {
-                        let Ending { outcome, hint, error, gone } = ending;
-                        recorder.run(&started.key, started.at, now, *outcome, *hint, error.as_ref(), *gone);
-                    }
-                    timer = core.engine.handle_finish(now, started, ending);
-                }
-                None => core.engine.handle_abort(now, started),
+            if let Some(recorder) = &shared.services.recorder {
+                let Ending { outcome, hint, error, gone } = &finished.ending;
+                recorder.run(&started.key, started.at, now, *outcome, *hint, error.as_ref(), *gone);
             }
+            timer = core.engine.handle_finish(now, started, &finished.ending);
             (finished, took)
         });
 
@@ -190,20 +185,22 @@ impl Worker {
                 }
             }
         };
+        if desk.is_cancelled(serial) {
+            end = end.after_cancellation();
+        }
         let (panicked, timed_out) = (matches!(end, End::Panicked(_)), matches!(end, End::TimedOut(_)));
         if matches!(end, End::Cancelled | End::TimedOut(_)) {
             desk.cancel(serial);
             desk.dropped(serial).await;
-            if let Some(failure) = desk.late_failure.lock().take().filter(|_| timed_out) {
+            if let Some(failure) = desk.late_failure.lock().take() {
                 end = End::Returned(Err(failure));
             }
         }
 
         let was_refused = || self.shared.services.account.refused(&started.key);
         let ending = end.into_ending(was_refused, &mut self.texts);
-        self.settle_quotas(ending.as_ref());
-        let has_outcome = ending.as_ref().is_some_and(|ending| ending.outcome != Outcome::Deferred);
-        self.journal(if has_outcome { Record::RunEnded } else { Record::RunDropped });
+        self.settle_quotas(&ending);
+        self.journal(if ending.outcome.is_conclusive() { Record::RunEnded } else { Record::RunDropped });
         let must_yield = self.slice.is_spent_by(started);
         let held_up_since =
             (must_yield || self.shared.is_contended()).then(|| self.shared.services.clock.now());
@@ -227,11 +224,11 @@ impl Worker {
     }
 
     /// Comes before the queue hears of the end, so that it is done before the key can run again.
-    fn settle_quotas(&self, ending: Option<&Ending>) {
+    fn settle_quotas(&self, ending: &Ending) {
         let (account, Some(started)) = (&self.shared.services.account, &self.started) else { return };
-        match ending {
-            Some(ending) => account.settle(&started.key, ending.outcome, ending.hint, ending.error.as_ref()),
-            None => account.forget(&started.key),
+        match ending.outcome {
+            Outcome::Cancelled => account.forget(&started.key),
+            outcome => account.settle(&started.key, outcome, ending.hint, ending.error.as_ref()),
         }
     }
 }
@@ -241,7 +238,7 @@ impl Drop for Worker {
     fn drop(&mut self) {
         if self.started.is_some() {
             self.desk.cancel(self.serial);
-            self.settle_quotas(None);
+            self.settle_quotas(&Outcome::Cancelled.into());
             if self.shared.orphan_time.is_none() {
                 self.journal(Record::RunDropped);
             }

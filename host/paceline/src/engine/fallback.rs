@@ -26,7 +26,7 @@ pub fn on_event(arrival: &Arrival) -> Plan {
 }
 
 /// Doubles from a second to five minutes, and is never quicker than the policy last was.
-pub fn after_run(run: &FinishedRun) -> Option<Timer> {
+pub fn after_run(run: &FinishedRun, last_priority: Priority) -> Option<Timer> {
     let after = match run.outcome {
         Outcome::Succeeded => run.hint.map(|hint| hint.max(SECOND)).or(run.live.then_some(RESYNC))?,
         Outcome::Terminal => return None,
@@ -37,7 +37,7 @@ pub fn after_run(run: &FinishedRun) -> Option<Timer> {
             run.backoff_left.unwrap_or(doubled.max(last)).max(run.hint.unwrap_or_default())
         }
     };
-    Some(Timer { after, priority: Priority::Normal })
+    Some(Timer::new(after, last_priority.min(Priority::Normal)))
 }
 
 /// Ten starts a second, and a second's rest for each key.

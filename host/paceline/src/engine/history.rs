@@ -66,7 +66,8 @@ pub fn busiest(history: &History, now: Instant, count: usize) -> Top {
             }),
         };
         busy.runs += 1;
-        busy.unsuccessful += usize::from(!matches!(record.outcome, Outcome::Succeeded | Outcome::Deferred));
+        busy.unsuccessful +=
+            usize::from(record.outcome.is_conclusive() && record.outcome != Outcome::Succeeded);
         if busy.last_error.is_none() {
             busy.last_error = record.error.as_deref().map(String::from);
         }

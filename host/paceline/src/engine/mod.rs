@@ -19,6 +19,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use crate::config::Config;
 use crate::model::{Event, EventError, Instant};
 use crate::policy::{Host, PolicyError};
@@ -52,8 +54,10 @@ pub struct Engine {
 impl Engine {
     /// Starts the policies, which is slow.
     pub fn new(config: &Config, host: &Host) -> Result<Self, PolicyError> {
+        let mut queue = Queue::new(config.max_delay, config.max_keys);
+        queue.cancel_on(&config.cancel_on);
         Ok(Self {
-            queue: Queue::new(config.max_delay, config.max_keys),
+            queue,
             panel: Prepared::new(config, host, None, &[])?.into_panel(),
             config: Arc::new(config.clone()),
             chores: VecDeque::new(),
@@ -103,6 +107,13 @@ impl Engine {
         absorbed
     }
 
+    /// A key whose run an event has cancelled. Call it after each event until it gives none, and end each such
+    /// run as [`Outcome::Cancelled`](crate::Outcome::Cancelled).
+    #[inline]
+    pub fn poll_cancel(&mut self) -> Option<SmolStr> {
+        self.queue.poll_cancel()
+    }
+
     /// When `handle_timeout` next has something to do.
     pub fn poll_timeout(&self) -> Option<Instant> {
         self.queue.poll_timeout().into_iter().chain(self.poll_background()).min()
@@ -147,7 +158,7 @@ impl Engine {
         self.queue.handle_finish(now, started, ending, &mut self.panel)
     }
 
-    /// Ends a run that was cancelled, as if it had not started.
+    /// Ends a run whose worker was dropped, as if it had not started.
     pub(crate) fn handle_abort(&mut self, now: Instant, started: Started) {
         self.queue.handle_abort(now, started);
     }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use super::fallback;
 use super::holds::Holds;
 use super::shadow::Shadow;
@@ -100,6 +102,10 @@ impl Judge for Panel {
         self.guests().for_each(|guest| guest.vacate(seat, key));
     }
 
+    fn forget_memos(&mut self, seat: Id, key: &SmolStr) {
+        self.guests().for_each(|guest| guest.forget_key(seat, key));
+    }
+
     fn on_finish(&mut self, about: About<'_>, run: &FinishedRun) {
         self.limit.on_finish(about, run);
         if let Some(shadow) = &mut self.shadows.limit {
@@ -108,11 +114,18 @@ impl Judge for Panel {
     }
 
     fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Option<Timer> {
-        let timer = self.backoff.after_run(about, run).unwrap_or_else(|_| fallback::after_run(run));
+        let timer = self
+            .backoff
+            .after_run(about, run)
+            .unwrap_or_else(|_| fallback::after_run(run, about.state.last_priority));
         if let Some(shadow) = &mut self.shadows.backoff {
             shadow.after_run(about, run, timer);
         }
         timer
+    }
+
+    fn take_advances(&mut self) -> u32 {
+        self.backoff.take_advances()
     }
 
     fn replay(&mut self, about: About<'_>, run: &FinishedRun, standing: Option<Timer>) -> Option<Timer> {

@@ -104,6 +104,7 @@ impl Engine {
         let panel = &mut self.panel;
         let new_max_delay = prepared.config.max_delay != self.config.max_delay;
         self.queue.set_bounds(prepared.config.max_delay, prepared.config.max_keys);
+        self.queue.cancel_on(&prepared.config.cancel_on);
 
         if let Some(dedup) = &mut prepared.dedup {
             dedup.inherit(&mut panel.dedup);

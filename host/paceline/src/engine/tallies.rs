@@ -63,7 +63,7 @@ pub struct Tallies {
     /// Runs started.
     pub starts: u64,
     /// Runs ended, indexed by `Outcome as usize`.
-    pub outcomes: [u64; 6],
+    pub outcomes: [u64; 7],
     /// Successes that asked for another run.
     pub requeues: u64,
     /// Failures that were panics.
@@ -85,7 +85,7 @@ impl Default for Tallies {
         Self {
             events: 0,
             starts: 0,
-            outcomes: [0; 6],
+            outcomes: [0; 7],
             requeues: 0,
             panics: 0,
             timeouts: 0,

@@ -11,7 +11,8 @@ pub use event::{Cause, Digests, Event, EventError};
 pub use labels::Labels;
 pub use outcome::Outcome;
 pub use question::{
-    About, Admission, Arrival, FinishedRun, Pause, Plan, Priority, Scope, Start, Timer, Urgency,
+    About, Admission, Arrival, FinishedRun, KeyState, Pause, Plan, Priority, Scope, Start, Timer, Trigger,
+    Urgency,
 };
 pub use text::{Printable, Rounded, truncated};
 pub use time::{Clock, Instant, nanos};

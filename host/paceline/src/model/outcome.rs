@@ -19,6 +19,9 @@ pub enum Outcome {
     Terminal,
     /// A quota turned the run away. It is no failure, and no policy hears of it.
     Deferred,
+    /// The run was cut short, by an event in `cancel_on` or the loss of its shard. It is no failure, and no
+    /// policy hears of it.
+    Cancelled,
 }
 
 impl Outcome {
@@ -31,7 +34,13 @@ impl Outcome {
             Self::Throttled => "throttled",
             Self::Terminal => "terminal",
             Self::Deferred => "deferred",
+            Self::Cancelled => "cancelled",
         }
+    }
+
+    /// Whether the work came to a result, good or bad. Otherwise it is still owed.
+    pub fn is_conclusive(self) -> bool {
+        !matches!(self, Self::Deferred | Self::Cancelled)
     }
 }
 

@@ -18,12 +18,32 @@ pub struct About<'a> {
     pub error: Option<&'a ArcStr>,
     /// A small number that stands for the key until its holder says that it has left. Guests do not see it.
     pub seat: Option<u32>,
+    pub state: KeyState,
+}
+
+/// The part of `context` that tells of the key's runs and its plan. The default is a key that has never run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct KeyState {
+    pub last_trigger: Option<Trigger>,
+    pub starts: u16,
+    pub last_priority: Priority,
+    pub plan_due: Option<Instant>,
+    pub gave_up: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trigger {
+    Timer,
+    Retry,
+    Wait,
+    Early,
+    Fresh,
 }
 
 impl<'a> About<'a> {
     /// A key with no labels and no error.
     pub fn new(key: &'a SmolStr, group: &'a SmolStr) -> Self {
-        Self { key, group, labels: Labels::NONE, error: None, seat: None }
+        Self { key, group, labels: Labels::NONE, error: None, seat: None, state: KeyState::default() }
     }
 }
 
@@ -108,7 +128,7 @@ pub enum Admission {
     Never(String),
 }
 
-/// Its outcome is never [`Outcome::Deferred`].
+/// Its outcome is always [conclusive](Outcome::is_conclusive).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FinishedRun {
     pub ended: Instant,
@@ -128,4 +148,15 @@ pub struct FinishedRun {
 pub struct Timer {
     pub after: Duration,
     pub priority: Priority,
+    /// From `context.give-up`.
+    pub gives_up: bool,
+    /// From `context.allow-advance`.
+    pub earliest: Option<Duration>,
+}
+
+impl Timer {
+    /// A timer about which the policy told `context` nothing.
+    pub fn new(after: Duration, priority: Priority) -> Self {
+        Self { after, priority, gives_up: false, earliest: None }
+    }
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 pub(super) use generated::exports::paceline::policy::{backoff, balance, dedup, limit, setup};
 pub(super) use generated::paceline::policy::{context, pool, types};
 
+use super::frame::Requests;
 use crate::model::{
-    Arrival, Cause, FinishedRun, Instant, Outcome, Pause, Plan, Priority, Scope, Start, Timer, Urgency, nanos,
+    Arrival, Cause, FinishedRun, Instant, Outcome, Pause, Plan, Priority, Scope, Start, Timer, Trigger,
+    Urgency, nanos,
 };
 
 #[allow(unsafe_code)]
@@ -16,10 +18,10 @@ mod generated {
         inline: "
             package paceline:host;
             world every-slot {
-                include paceline:policy/dedup-policy@1.0.0;
-                include paceline:policy/limit-policy@1.0.0;
-                include paceline:policy/backoff-policy@1.0.0;
-                include paceline:policy/balance-policy@1.0.0;
+                include paceline:policy/dedup-policy@1.1.0;
+                include paceline:policy/limit-policy@1.1.0;
+                include paceline:policy/backoff-policy@1.1.0;
+                include paceline:policy/balance-policy@1.1.0;
             }",
         world: "paceline:host/every-slot",
         ownership: Borrowing { duplicate_if_necessary: false },
@@ -40,7 +42,8 @@ macro_rules! same_cases {
 same_cases!(pub(super) fn scope(types::Scope) -> Scope { Key, Group, All });
 same_cases!(fn urgency(dedup::Urgency) -> Urgency { Wait, Early, Fresh });
 same_cases!(fn priority(types::Priority) -> Priority { Low, Normal, High });
-same_cases!(fn wit_priority(Priority) -> types::Priority { Low, Normal, High });
+same_cases!(pub(super) fn wit_priority(Priority) -> types::Priority { Low, Normal, High });
+same_cases!(pub(super) fn trigger(Trigger) -> context::Trigger { Timer, Retry, Wait, Early, Fresh });
 same_cases!(fn cause(Cause) -> types::Cause {
     Listed, Created, Changed, Metadata, Status, Related, Resync, Deleted
 });
@@ -64,8 +67,9 @@ pub(super) fn pause(pause: limit::Pause) -> Pause {
     }
 }
 
-pub(super) fn timer(timer: backoff::Timer) -> Timer {
-    Timer { after: Duration::from_nanos(timer.after), priority: priority(timer.priority) }
+pub(super) fn timer(timer: backoff::Timer, requests: &Requests) -> Timer {
+    let Requests { gives_up, earliest, .. } = *requests;
+    Timer { after: Duration::from_nanos(timer.after), priority: priority(timer.priority), gives_up, earliest }
 }
 
 pub(super) fn event(arrival: &Arrival) -> dedup::Event {
@@ -101,7 +105,7 @@ pub(super) fn finished(run: &FinishedRun) -> types::FinishedRun {
         took: nanos(run.took),
         outcome: match run.outcome {
             Outcome::Succeeded => types::Outcome::Succeeded,
-            Outcome::Waiting | Outcome::Deferred => types::Outcome::Waiting,
+            Outcome::Waiting | Outcome::Deferred | Outcome::Cancelled => types::Outcome::Waiting,
             Outcome::Failed => types::Outcome::Failed,
             Outcome::Throttled => types::Outcome::Throttled,
             Outcome::Terminal => types::Outcome::Terminal,

@@ -1,17 +1,18 @@
 //! The WIT's `context` interface.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use wasmtime::component::{LinkerInstance, WasmList, WasmStr};
 use wasmtime::{Result, StoreContextMut};
 
 use super::bindings::context::{Level, Memo as Words};
-use super::bindings::scope;
 use super::bindings::types::Scope;
+use super::bindings::{scope, trigger, wit_priority};
 use super::fault::Fault;
 use super::frame::Frame;
 use super::memos::Memo;
-use crate::model::{Instant, Labels};
+use crate::model::{Instant, KeyState, Labels};
 
 pub(super) type Store<'a> = StoreContextMut<'a, Frame>;
 
@@ -37,7 +38,30 @@ pub(super) fn define(mut context: LinkerInstance<'_, Frame>) -> Result<()> {
     context.func_wrap("log", |mut store, (level, message): (Level, String)| {
         store.data_mut().charge(message.len())?.said.log(level, &message);
         Ok(())
+    })?;
+
+    context.func_wrap("last-trigger", |store, ()| of_key(store, |key| key.last_trigger.map(trigger)))?;
+    context.func_wrap("starts", |store, ()| of_key(store, |key| key.starts))?;
+    context.func_wrap("last-priority", |store, ()| of_key(store, |key| wit_priority(key.last_priority)))?;
+    context.func_wrap("plan-due", |store, ()| of_key(store, |key| key.plan_due.map(Instant::as_nanos)))?;
+    context.func_wrap("gave-up", |store, ()| of_key(store, |key| key.gave_up))?;
+    context.func_wrap("give-up", |mut store, ()| {
+        store.data_mut().charge(0)?.requests.gives_up = true;
+        Ok(())
+    })?;
+    context.func_wrap("allow-advance", |mut store, (earliest,): (u64,)| {
+        store.data_mut().charge(0)?.requests.earliest = Some(Duration::from_nanos(earliest));
+        Ok(())
+    })?;
+    context.func_wrap("advance-retries", |mut store, (count,): (u32,)| {
+        let requests = &mut store.data_mut().charge(0)?.requests;
+        requests.advances = requests.advances.saturating_add(count);
+        Ok(())
     })
+}
+
+fn of_key<T>(mut store: Store<'_>, which: impl Fn(&KeyState) -> T) -> Result<(T,)> {
+    Ok((which(&store.data_mut().charge(0)?.key_state),))
 }
 
 fn text(mut store: Store<'_>, which: impl Fn(&Frame) -> &str) -> Result<(String,)> {

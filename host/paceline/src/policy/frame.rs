@@ -1,5 +1,7 @@
 //! The data of a Store: the call in hand, and what it has used so far.
 
+use std::time::Duration;
+
 use arcstr::ArcStr;
 use fastrand::Rng;
 use wasmtime::ResourceLimiter;
@@ -10,7 +12,7 @@ use super::limits::{BYTES_PER_IMPORT_CALL, GROWTH_PER_DECISION, MIB, SETUP_IMPOR
 use super::log::Said;
 use super::memos::{Draft, Memos};
 use super::pool::PoolView;
-use crate::model::{About, Instant, Labels};
+use crate::model::{About, Instant, KeyState, Labels};
 
 pub(super) struct Frame {
     pub host: Host,
@@ -18,6 +20,8 @@ pub(super) struct Frame {
     pub draft: Draft,
     pub labels: Labels,
     pub error: Option<ArcStr>,
+    pub key_state: KeyState,
+    pub requests: Requests,
     pub pool: PoolView,
     pub said: Said,
     /// These two pass from a trapped instance to the next.
@@ -31,6 +35,14 @@ pub(super) struct Frame {
     growth_left: usize,
 }
 
+/// What a backoff policy has added to its answer through `context`, in the decision in hand.
+#[derive(Default)]
+pub(super) struct Requests {
+    pub gives_up: bool,
+    pub earliest: Option<Duration>,
+    pub advances: u32,
+}
+
 impl Frame {
     pub fn new(host: &Host) -> Self {
         let mut random = Rng::with_seed(host.seed);
@@ -39,6 +51,8 @@ impl Frame {
             draft: Draft::default(),
             labels: Labels::default(),
             error: None,
+            key_state: KeyState::default(),
+            requests: Requests::default(),
             pool: PoolView::default(),
             said: Said::default(),
             memos: Memos::new(&host.limits),
@@ -61,6 +75,8 @@ impl Frame {
         if self.error.as_ref() != error {
             self.error = error.cloned();
         }
+        self.key_state = about.map(|about| about.state).unwrap_or_default();
+        self.requests = Requests::default();
         self.imports_left = self.host.limits.import_calls.get().into();
         self.growth_left = GROWTH_PER_DECISION;
     }

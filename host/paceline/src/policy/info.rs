@@ -33,6 +33,8 @@ pub struct Info {
     pub schema: Option<Value>,
     /// The interfaces that it imports.
     pub imports: Vec<String>,
+    /// The interfaces of the WIT that it exports, with the version that it was built for.
+    pub exports: Vec<String>,
 }
 
 impl Info {
@@ -51,6 +53,7 @@ impl Info {
             schema: schema
                 .map_err(|error| invalid(format!("a settings schema that is not JSON: {error}")))?,
             imports: compiled.imports.clone(),
+            exports: compiled.exports.clone(),
         })
     }
 

@@ -151,7 +151,7 @@ impl Instance {
     pub fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Mishap> {
         let Exports::Backoff { after_run, .. } = self.exports else { unreachable!("not a backoff policy") };
         let (timer,) = self.decide(after_run, Some(about), run.ended, (bindings::finished(run),))?;
-        Ok(timer.map(bindings::timer))
+        Ok(timer.map(|timer| bindings::timer(timer, &self.frame().requests)))
     }
 
     #[inline]

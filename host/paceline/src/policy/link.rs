@@ -11,13 +11,15 @@ use super::{context, pool, wasi};
 
 const PACKAGE: &str = "paceline:policy/";
 /// Lookups by this version also find any other with the same major number.
-const VERSION: semver::Version = semver::Version::new(1, 0, 0);
+const VERSION: semver::Version = semver::Version::new(1, 1, 0);
 
 /// A component that is ready to instantiate.
 pub(super) struct Compiled {
     pub linked: InstancePre<Frame>,
     pub slots: Vec<Slot>,
     pub imports: Vec<String>,
+    /// Those of paceline's package.
+    pub exports: Vec<String>,
 }
 
 impl Compiled {
@@ -65,7 +67,9 @@ impl Compiled {
             }
         }
         let imports = shape.imports(engine).map(|(name, _)| shown(name)).collect();
-        Ok(Self { linked: linker.instantiate_pre(component).map_err(unlinkable)?, slots, imports })
+        let exports = shape.exports(engine).map(|(name, _)| name).filter(|name| name.starts_with(PACKAGE));
+        let exports = exports.map(shown).collect();
+        Ok(Self { linked: linker.instantiate_pre(component).map_err(unlinkable)?, slots, imports, exports })
     }
 
     pub fn check_fills(&self, slot: Slot) -> Result<(), Refusal> {

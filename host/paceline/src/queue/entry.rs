@@ -8,7 +8,9 @@ use smol_str::SmolStr;
 
 use super::list::{Linked, Links};
 use super::repeats::Repeats;
-use crate::model::{About, Cause, Digests, Event, Instant, Labels, Outcome, Priority, Urgency};
+use crate::model::{
+    About, Cause, Digests, Event, Instant, KeyState, Labels, Outcome, Priority, Trigger, Urgency,
+};
 use crate::table::{Id, Named};
 
 pub struct Entry {
@@ -18,9 +20,7 @@ pub struct Entry {
     /// For its group's line, or for the list of paused keys: `place` says which.
     pub links: Links,
     pub standing: Standing,
-    pub live: bool,
-    /// It came from saved state, and no source has named it since.
-    pub unlisted: bool,
+    pub presence: Presence,
 
     pub plan: Option<Pending>,
     pub repeats: Repeats,
@@ -28,13 +28,16 @@ pub struct Entry {
     /// It stays through a run, which may be early or end as deferred.
     pub timer: Option<Instant>,
     pub timer_priority: Priority,
-    /// An operator set the timer.
-    pub released: bool,
+    pub timer_kind: TimerKind,
     pub backoff_epoch: u16,
     /// 1 ms after its last start, or the end of its pause.
     pub not_before: Instant,
 
     pub counts: Counts,
+    /// These three are as [`KeyState`] has them.
+    pub starts: u16,
+    pub last_trigger: Option<Trigger>,
+    pub last_priority: Priority,
     pub last_run: Option<Instant>,
     pub last_delay_nanos: u64,
     pub outcome: Outcome,
@@ -46,6 +49,18 @@ pub struct Entry {
     pub extras: Option<Box<Extras>>,
 }
 
+/// What is known of whether the key's object exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// Only `related` events have named it, or the reconciler has said that it is gone.
+    Absent,
+    Live,
+    /// It was live in saved state, and no source has named it since.
+    Unlisted,
+    /// A source has said so.
+    Deleted,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Place {
     /// Waiting for a time or an event.
@@ -55,10 +70,34 @@ pub enum Place {
     Paused {
         wake_on_event: bool,
     },
-    /// An index into the flights.
-    Running(u32),
+    Running(FlightIndex),
     /// Waiting for its quotas.
     Deferred,
+}
+
+/// An index into the flights. It is held as bytes, whose alignment keeps an [`Entry`] smaller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FlightIndex([u8; 4]);
+
+impl FlightIndex {
+    pub fn new(index: usize) -> Self {
+        Self((index as u32).to_ne_bytes())
+    }
+
+    pub fn get(self) -> usize {
+        u32::from_ne_bytes(self.0) as usize
+    }
+}
+
+/// What a key's timer is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimerKind {
+    /// A retry, or a healthy key's next run.
+    Backoff,
+    /// `backoff` gave up on the key, and set the timer only as a resync.
+    Resync,
+    /// An operator released the key.
+    Release,
 }
 
 /// What a key counts as in the totals. A run does not change it until it ends.
@@ -154,16 +193,18 @@ impl Entry {
             place: Place::Resting,
             links: Links::default(),
             standing: Standing::Served,
-            live: false,
-            unlisted: false,
+            presence: Presence::Absent,
             plan: None,
             repeats: Repeats::default(),
             timer: None,
             timer_priority: Priority::Normal,
-            released: false,
+            timer_kind: TimerKind::Backoff,
             backoff_epoch: 0,
             not_before: Instant::MIN,
             counts: Counts::default(),
+            starts: 0,
+            last_trigger: None,
+            last_priority: Priority::Normal,
             last_run: None,
             last_delay_nanos: 0,
             outcome: Outcome::Succeeded,
@@ -175,7 +216,25 @@ impl Entry {
     }
 
     pub fn about<'a>(&'a self, id: Id, group: &'a SmolStr) -> About<'a> {
-        About { key: &self.key, group, labels: self.labels(), error: self.error.as_ref(), seat: Some(id) }
+        let state = KeyState {
+            last_trigger: self.last_trigger,
+            starts: self.starts,
+            last_priority: self.last_priority,
+            plan_due: self.counting_plan().map(|plan| plan.due),
+            gave_up: self.has_given_up(),
+        };
+        About {
+            key: &self.key,
+            group,
+            labels: self.labels(),
+            error: self.error.as_ref(),
+            seat: Some(id),
+            state,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        matches!(self.presence, Presence::Live | Presence::Unlisted)
     }
 
     pub fn labels(&self) -> &Labels {
@@ -204,6 +263,17 @@ impl Entry {
         self.counts.failures > 0
     }
 
+    pub fn has_given_up(&self) -> bool {
+        self.is_failing() && (self.timer.is_none() || self.timer_kind == TimerKind::Resync)
+    }
+
+    /// When a key that gave up and has no timer runs all the same: to serve an event that waits for a retry, or to
+    /// find that its object has gone with no event.
+    fn last_run_due(&self, max_delay: Duration) -> Option<Instant> {
+        let is_owed = self.is_failing() && self.timer.is_none() && (self.is_live() || self.plan.is_some());
+        self.last_run.filter(|_| is_owed).map(|ended| ended + max_delay)
+    }
+
     /// The plan, unless it must wait for the retry. This is what stops a controller's own writes from
     /// defeating its backoff.
     pub fn counting_plan(&self) -> Option<&Pending> {
@@ -216,11 +286,7 @@ impl Entry {
 
     /// When its events want a run, floor aside.
     pub fn plan_due(&self, max_delay: Duration) -> Option<Instant> {
-        match self.counting_plan() {
-            Some(plan) => Some(plan.due.min(plan.since + max_delay)),
-            None if self.timer.is_none() => self.plan.and(self.last_run).map(|ended| ended + max_delay),
-            None => None,
-        }
+        self.counting_plan().map(|plan| plan.due.min(plan.since + max_delay))
     }
 
     /// When it may next join the line.
@@ -228,7 +294,8 @@ impl Entry {
         if self.place == Place::Deferred {
             return Some(self.not_before - super::SPACING + max_delay);
         }
-        let by_plan = self.plan_due(max_delay).map(|due| due.max(self.floor().unwrap_or(due)));
+        let by_plan = self.plan_due(max_delay).or_else(|| self.last_run_due(max_delay));
+        let by_plan = by_plan.map(|due| due.max(self.floor().unwrap_or(due)));
         let wanted = match (by_plan, self.timer) {
             (Some(by_plan), Some(timer)) => by_plan.min(timer),
             (by_plan, timer) => by_plan.or(timer)?,
@@ -240,9 +307,14 @@ impl Entry {
         self.timer.is_some_and(|timer| timer <= now)
     }
 
+    /// Whether a run of a failing key would be on time, and not early.
+    pub fn is_retry_due(&self, now: Instant, max_delay: Duration) -> bool {
+        self.timer_has_fired(now) || self.last_run_due(max_delay).is_some_and(|due| due <= now)
+    }
+
     pub fn priority(&self, now: Instant) -> Priority {
         let by_timer = self.timer_has_fired(now).then_some(self.timer_priority);
-        by_timer.max(self.plan.map(|plan| plan.priority)).unwrap_or_default()
+        by_timer.max(self.plan.map(|plan| plan.priority)).unwrap_or(self.last_priority.min(Priority::Normal))
     }
 
     /// When to drop it, if it is not live and nothing is due.
@@ -251,21 +323,13 @@ impl Entry {
         self.not_before.max(remembered.unwrap_or(Instant::MIN))
     }
 
-    pub fn current_standing(&self) -> Standing {
-        match (self.is_failing(), self.counting_plan().is_some() || self.released) {
+    pub fn current_standing(&self, now: Instant, max_delay: Duration) -> Standing {
+        match (self.is_failing(), self.counting_plan().is_some() || self.timer_kind == TimerKind::Release) {
             (false, false) => Standing::Served,
             (false, true) => Standing::Pending,
-            (true, false) if self.timer.is_none() => Standing::GaveUp,
+            (true, false) if self.has_given_up() && !self.is_retry_due(now, max_delay) => Standing::GaveUp,
             (true, _) => Standing::BackingOff,
         }
-    }
-
-    pub fn release(&mut self, now: Instant) {
-        self.counts = Counts::default();
-        self.last_delay_nanos = 0;
-        self.repeats.clear();
-        self.edit_extras(|extras| (extras.floor, extras.hinted) = (None, None));
-        (self.timer, self.timer_priority, self.released) = (Some(now), Priority::Normal, true);
     }
 }
 

@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 
 use super::Queue;
-use super::entry::{Entry, Pending, Place};
+use super::entry::{Entry, Pending, Place, Presence};
 use super::judge::Judge;
 use crate::model::{Arrival, Cause, Digests, Event, EventError, Instant, Plan, Urgency};
 use crate::table::Id;
@@ -36,7 +36,10 @@ impl Queue {
             Err(vacancy) => self.add(vacancy, event.key.clone()),
         };
         let self_caused = event.self_caused;
+        let presence = self.keys[id].presence;
         let (cause, looks_different) = self.take_note(id, event);
+        self.start_afresh_if_recreated(now, id, presence, cause, judge);
+        self.cancel_run(id, cause, self_caused);
 
         let entry = &self.keys[id];
         let arrival = Arrival {
@@ -83,17 +86,17 @@ impl Queue {
         let saved = entry.extras.as_ref().filter(|_| event.cause == Cause::Listed);
         let cause = saved.and_then(|saved| saved.change_in(&event)).unwrap_or(event.cause);
 
-        let was_live = entry.live;
+        let was_live = entry.is_live();
         if event.cause != Cause::Related {
-            (entry.live, entry.unlisted) = (cause != Cause::Deleted, false);
+            entry.presence = if cause == Cause::Deleted { Presence::Deleted } else { Presence::Live };
             if let Place::Running(flight) = entry.place {
-                let flight = self.flights[flight as usize].as_mut().expect("a running key has a flight");
+                let flight = self.flights[flight.get()].as_mut().expect("a running key has a flight");
                 flight.deleted |= cause == Cause::Deleted;
                 flight.named_since = true;
             }
         }
         let labels = event.labels.filter(|labels| labels != entry.labels());
-        let looks_different = labels.is_some() || entry.live != was_live;
+        let looks_different = labels.is_some() || entry.is_live() != was_live;
         if looks_different {
             entry.repeats.clear();
         }
@@ -115,10 +118,47 @@ impl Queue {
         (cause, looks_different)
     }
 
+    /// A new object inherits neither the memos of its predecessor nor the pause that they led to. A key that
+    /// was `absent` may have been deleted and forgotten, so there a creation is enough.
+    fn start_afresh_if_recreated(
+        &mut self,
+        now: Instant,
+        id: Id,
+        before: Presence,
+        cause: Cause,
+        judge: &mut impl Judge,
+    ) {
+        let entry = &self.keys[id];
+        let is_new_object = match before {
+            Presence::Deleted => entry.is_live(),
+            Presence::Absent => cause == Cause::Created,
+            Presence::Live | Presence::Unlisted => false,
+        };
+        if is_new_object {
+            judge.forget_memos(id, &entry.key);
+            if matches!(entry.place, Place::Paused { .. }) {
+                self.stop_waiting(now, id);
+            }
+        }
+    }
+
+    /// A run's own write never cancels it, or it could never end.
+    fn cancel_run(&mut self, id: Id, cause: Cause, self_caused: bool) {
+        let entry = &self.keys[id];
+        if matches!(entry.place, Place::Running(_))
+            && !self_caused
+            && self.cancel_on.contains(&cause)
+            && !self.cancelled.contains(&entry.key)
+        {
+            self.cancelled.push(entry.key.clone());
+        }
+    }
+
     fn accept(&mut self, id: Id, arrival: &Arrival, plan: Plan) {
         let entry = &mut self.keys[id];
         let newer = Pending {
-            due: plan.due,
+            // A key that was not due a moment ago has not been waiting for a worker since before.
+            due: plan.due.max(entry.plan.map_or(Instant::MIN, |older| older.due.min(arrival.now))),
             urgency: plan.urgency,
             priority: plan.priority,
             cause: arrival.cause,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use arcstr::ArcStr;
 
 use super::Queue;
-use super::entry::{Counts, Entry, Place};
+use super::entry::{Counts, Entry, Place, Presence, TimerKind};
 use super::judge::Judge;
 use super::start::{Flight, Started, Why};
 use crate::model::{FinishedRun, Instant, Outcome, Timer, Urgency, nanos};
@@ -39,6 +39,10 @@ impl Queue {
         ending: &Ending,
         judge: &mut impl Judge,
     ) -> Option<Instant> {
+        if ending.outcome == Outcome::Cancelled {
+            self.handle_abort(now, started);
+            return None;
+        }
         let id = started.id;
         let flight = self.land(&started);
         let timer = if ending.outcome == Outcome::Deferred {
@@ -52,9 +56,10 @@ impl Queue {
             self.judge_run(now, id, &flight, ending, judge)
         };
         if flight.released {
-            self.keys[id].release(now);
+            self.reset_backoff(now, id);
         }
         self.reschedule(now, id);
+        self.advance_retries(now, judge.take_advances());
         timer
     }
 
@@ -63,7 +68,7 @@ impl Queue {
         let flight = self.land(&started);
         undo_start(&mut self.keys[started.id], &flight);
         if flight.released {
-            self.keys[started.id].release(now);
+            self.reset_backoff(now, started.id);
         }
         self.reschedule(now, started.id);
     }
@@ -92,7 +97,7 @@ impl Queue {
         if self.line.groups[group].pause.is_some_and(|pause| pause.wake_on_finish) {
             self.resume_group(group);
         }
-        self.flights[index as usize].take().expect("a running key has a flight")
+        self.flights[index.get()].take().expect("a running key has a flight")
     }
 
     fn judge_run(
@@ -110,6 +115,7 @@ impl Queue {
         if entry.error != ending.error {
             entry.error = ending.error.as_ref().and_then(|_| self.last_error.clone());
         }
+        let cut_into_retry = flight.why == Why::Early && entry.timer_kind != TimerKind::Resync;
         count_run(entry, now, flight, ending);
         note_hint(entry, now, flight, ending, self.max_delay);
 
@@ -122,8 +128,8 @@ impl Queue {
             attempts: entry.counts.attempts,
             last_delay: Duration::from_nanos(entry.last_delay_nanos),
             hint: ending.hint,
-            backoff_left: entry.timer.filter(|_| flight.why == Why::Early).map(|timer| timer - now),
-            live: entry.live,
+            backoff_left: entry.timer.filter(|_| cut_into_retry).map(|timer| timer - now),
+            live: entry.is_live(),
             replay: false,
         };
         let about = entry.about(id, &self.line.groups[entry.group].name);
@@ -133,22 +139,21 @@ impl Queue {
         if run.backoff_left.is_none() {
             entry.last_delay_nanos = timer.map_or(0, |timer| nanos(timer.after));
         }
-        entry.timer = timer.map(|timer| now + timer.after);
-        entry.timer_priority = timer.map(|timer| timer.priority).unwrap_or_default();
-        entry.backoff_epoch = self.backoff_epoch;
-        entry.timer
+        self.set_timer(id, now, timer);
+        self.keys[id].timer
     }
 }
 
 fn undo_start(entry: &mut Entry, flight: &Flight) {
     entry.counts = flight.counts_before;
+    entry.starts = entry.starts.wrapping_sub(1);
     entry.plan = flight.undone_plan(entry.plan);
 }
 
 fn count_run(entry: &mut Entry, now: Instant, flight: &Flight, ending: &Ending) {
-    (entry.last_run, entry.outcome, entry.released) = (Some(now), ending.outcome, false);
-    if ending.gone && !flight.named_since {
-        entry.live = false;
+    (entry.last_run, entry.outcome) = (Some(now), ending.outcome);
+    if ending.gone && !flight.named_since && entry.is_live() {
+        entry.presence = Presence::Absent;
     }
     if entry.extras.as_ref().is_some_and(|extras| extras.interruptions > 0) {
         entry.edit_extras(|extras| extras.interruptions = 0);

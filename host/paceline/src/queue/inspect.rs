@@ -85,7 +85,7 @@ impl Queue {
     }
 
     pub fn is_live(&self, id: Id) -> bool {
-        self.keys[id].live
+        self.keys[id].is_live()
     }
 
     pub fn is_running(&self, id: Id) -> bool {
@@ -96,7 +96,7 @@ impl Queue {
         let entry = &self.keys[id];
         KeyView {
             group: self.line.groups[entry.group].name.to_string(),
-            live: entry.live,
+            live: entry.is_live(),
             failures: entry.counts.failures,
             pending: entry.plan.map(|plan| plan.cause),
             error: entry.error.clone(),
@@ -116,6 +116,7 @@ impl Queue {
                 longest.map_or(Waiting::Worker, |pause| Waiting::Pause(pause.scope, pause.until))
             }
             (Place::Resting, None) => Waiting::Event,
+            (Place::Resting, Some(_)) if entry.timer.is_none() && entry.plan.is_none() => Waiting::Event,
             (Place::Resting, Some(due)) if entry.floor() == Some(due) => Waiting::Floor(due),
             (Place::Resting, Some(due)) if entry.timer_has_fired(due) => Waiting::Timer(due),
             (Place::Resting, Some(due)) => Waiting::Plan(due),

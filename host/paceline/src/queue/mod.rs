@@ -7,6 +7,7 @@
 //! - Every delay, pause and floor is cut to `max_delay`.
 //! - No call costs more than O(log n). Work on every key is done a batch at a time, through a [`Cursor`].
 
+mod advance;
 mod entry;
 mod events;
 mod finish;
@@ -25,15 +26,16 @@ mod timers;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use smol_str::SmolStr;
 
-use crate::model::{Instant, Pause};
+use crate::model::{Cause, Instant, Pause};
 use crate::table::Table;
 pub use crate::table::{Cursor, Id};
-use entry::Entry;
+use entry::{Entry, FlightIndex, Presence};
 pub use finish::Ending;
 pub use inspect::{KeyCounts, Waiting};
 pub use judge::Judge;
@@ -63,6 +65,9 @@ pub struct Queue {
     line: Line,
     /// Holds a key unless only an event, a start or a finish can change anything for it.
     timers: Timers,
+    /// The soonest time to which each timer that allows it may be advanced. A key is here under its timer, or not
+    /// at all.
+    advanceable: BTreeMap<(Instant, Id), Instant>,
     /// The keys that `limit` paused one by one, oldest first.
     paused_keys: List,
     /// How many at the front of `paused_keys` were paused by a policy that has since been replaced.
@@ -72,7 +77,7 @@ pub struct Queue {
     pause_of_all: Option<Pause>,
     /// The runs in flight, with holes. Never longer than the most workers that there have been.
     flights: Vec<Option<Flight>>,
-    free_flights: Vec<u32>,
+    free_flights: Vec<FlightIndex>,
     /// `poll_start` stopped at the end of its batch, not at the end of the line.
     more_to_ask: bool,
     /// How many keys have each [`entry::Standing`].
@@ -87,7 +92,10 @@ pub struct Queue {
     /// Keys often fail with the same text, and then share it.
     last_error: Option<arcstr::ArcStr>,
     /// Those that the judge has not been told of.
-    forgotten: Vec<(Id, SmolStr)>,
+    forgotten: Vec<(Id, SmolStr, Presence)>,
+    cancel_on: Vec<Cause>,
+    /// The keys whose runs an event has cancelled, and that the caller has not been told of.
+    cancelled: Vec<SmolStr>,
     grouping: Grouping,
     max_delay: Duration,
     max_keys: usize,
@@ -99,6 +107,7 @@ impl Queue {
             keys: Table::default(),
             line: Line::default(),
             timers: Timers::default(),
+            advanceable: BTreeMap::new(),
             paused_keys: List::default(),
             stale_key_pauses: 0,
             stale_group_pauses: 0,
@@ -114,6 +123,8 @@ impl Queue {
             backoff_epoch: 0,
             last_error: None,
             forgotten: Vec::new(),
+            cancel_on: Vec::new(),
+            cancelled: Vec::new(),
             grouping: Arc::new(|key| key.split_once('/').map_or("", |(group, _)| group)),
             max_delay,
             max_keys,
@@ -123,6 +134,18 @@ impl Queue {
     /// Applies to the keys that arrive from now on.
     pub fn group_by(&mut self, grouping: Grouping) {
         self.grouping = grouping;
+    }
+
+    /// The causes whose events cancel a run in flight.
+    pub fn cancel_on(&mut self, causes: &[Cause]) {
+        self.cancel_on = causes.to_vec();
+    }
+
+    /// A key whose run must be cancelled. Call it after each event until it gives none, and end each such run as
+    /// [`Outcome::Cancelled`](crate::Outcome::Cancelled).
+    #[inline]
+    pub fn poll_cancel(&mut self) -> Option<SmolStr> {
+        self.cancelled.pop()
     }
 
     pub fn find(&self, key: &str) -> Option<Id> {

@@ -92,7 +92,7 @@ impl Queue {
     pub fn retry_under_new_program(&mut self, now: Instant, id: Id) {
         let entry = &mut self.keys[id];
         if entry.is_failing() {
-            let early = Pending::after_restart(now, entry.live, Priority::Low);
+            let early = Pending::after_restart(now, entry.is_live(), Priority::Low);
             let cause = entry.plan.map_or(early.cause, |plan| plan.cause);
             entry.plan = Some(Pending::merge(entry.plan, Pending { cause, ..early }));
             self.reschedule(now, id);

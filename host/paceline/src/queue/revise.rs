@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::entry::Place;
+use super::entry::{Counts, Place, TimerKind};
 use super::judge::Judge;
 use super::{BATCH, Queue};
-use crate::model::{About, FinishedRun, Instant, Timer};
+use crate::model::{About, FinishedRun, Instant, Priority, Timer};
 use crate::table::Id;
 
 /// Answers as [`Judge::replay`] does.
@@ -41,14 +41,14 @@ impl Queue {
         if self.keys[id].backoff_epoch != self.backoff_epoch
             && let Some(timer) = self.replay(id, |about, run, standing| judge.replay(about, run, standing))
         {
-            let entry = &mut self.keys[id];
-            entry.timer = timer.map(|timer| entry.failed_at + timer.after);
-            entry.timer_priority = timer.map(|timer| timer.priority).unwrap_or_default();
-            entry.backoff_epoch = self.backoff_epoch;
+            self.set_timer(id, self.keys[id].failed_at, timer);
+        }
+        let latest = self.keys[id].last_run.unwrap_or(now) + self.max_delay;
+        if self.keys[id].timer.is_some_and(|timer| timer > latest) {
+            self.disallow_advance(id);
+            self.keys[id].timer = Some(latest);
         }
         let entry = &mut self.keys[id];
-        let latest = entry.last_run.unwrap_or(now) + self.max_delay;
-        entry.timer = entry.timer.map(|timer| timer.min(latest));
         if entry.floor().is_some_and(|floor| floor > latest) {
             entry.edit_extras(|extras| extras.floor = Some(latest));
         }
@@ -76,11 +76,13 @@ impl Queue {
             last_delay: Duration::from_nanos(entry.last_delay_nanos),
             hint: entry.hinted().map(|hinted| hinted - entry.failed_at),
             backoff_left: None,
-            live: entry.live,
+            live: entry.is_live(),
             replay: true,
         };
-        let standing =
-            entry.timer.map(|at| Timer { after: at - entry.failed_at, priority: entry.timer_priority });
+        let standing = entry.timer.map(|at| Timer {
+            gives_up: entry.timer_kind == TimerKind::Resync,
+            ..Timer::new(at - entry.failed_at, entry.timer_priority)
+        });
         let answer = ask(entry.about(id, &self.line.groups[entry.group].name), &run, standing);
         let longest = self.max_delay.max(run.hint.unwrap_or_default());
         Some(answer.map(|timer| Timer { after: timer.after.min(longest), ..timer }))
@@ -92,10 +94,21 @@ impl Queue {
             flight.released = true;
             return;
         }
-        self.keys[id].release(now);
+        self.reset_backoff(now, id);
         // An operator's hold is a pause too. `limit` is asked again, so its own still apply.
         self.stop_waiting(now, id);
         self.reschedule(now, id);
+    }
+
+    /// The part of a release that waits for the end of a run. Follow it with `reschedule`.
+    pub(super) fn reset_backoff(&mut self, now: Instant, id: Id) {
+        self.set_timer(id, now, Some(Timer::new(Duration::ZERO, Priority::Normal)));
+        let entry = &mut self.keys[id];
+        entry.timer_kind = TimerKind::Release;
+        entry.counts = Counts::default();
+        entry.last_delay_nanos = 0;
+        entry.repeats.clear();
+        entry.edit_extras(|extras| (extras.floor, extras.hinted) = (None, None));
     }
 
     pub fn has_stale_pauses(&self) -> bool {

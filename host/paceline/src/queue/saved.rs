@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::Queue;
-use super::entry::{Counts, Extras, Pending, Place};
+use super::entry::{Counts, Extras, Pending, Place, Presence, TimerKind};
 use super::judge::Judge;
 use super::start::{Flight, Started, Why};
 use crate::model::{Instant, Labels, Outcome, Priority, Urgency};
@@ -34,8 +34,17 @@ struct SavedFailure {
     millis: u32,
     outcome: Outcome,
     error: Option<ArcStr>,
+    timer: SavedTimer,
+}
+
+/// What a failing key's timer is. Format 1 has a `bool` here, which reads as the first two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum SavedTimer {
+    Retry,
     /// A replay had not reached it yet.
-    is_stale: bool,
+    Stale,
+    /// The key has given up.
+    Resync,
 }
 
 /// What a journal tells of a key's runs since the state was saved.
@@ -163,23 +172,23 @@ impl Queue {
     pub fn save(&self, now: Instant, id: Id) -> SavedKey {
         let entry = &self.keys[id];
         let flight = match entry.place {
-            Place::Running(index) => self.flights[index as usize].clone().map(Box::new),
+            Place::Running(index) => self.flights[index.get()].clone().map(Box::new),
             _ => None,
         };
         let was_failing =
             entry.is_failing() || flight.as_ref().is_some_and(|run| run.counts_before.failures > 0);
         let mut extras = entry.extras.clone();
         // A source that gives versions lists its objects again, labels and all.
-        if let Some(extras) = extras.as_mut().filter(|extras| extras.version.is_some() && entry.live) {
+        if let Some(extras) = extras.as_mut().filter(|extras| extras.version.is_some() && entry.is_live()) {
             extras.labels = Labels::default();
         }
         let is_paused = matches!(entry.place, Place::Paused { .. });
         SavedKey {
             key: entry.key.clone(),
-            live: entry.live,
+            live: entry.is_live(),
             plan: entry.plan,
             timer: entry.timer.map(|at| (at, entry.timer_priority)),
-            released: entry.released,
+            released: entry.timer_kind == TimerKind::Release,
             spaced_until: Some(entry.not_before).filter(|&until| until > now && !is_paused),
             counts: entry.counts,
             last_run: entry.last_run,
@@ -189,7 +198,11 @@ impl Queue {
                 millis: entry.failure_millis,
                 outcome: entry.outcome,
                 error: entry.error.clone(),
-                is_stale: entry.backoff_epoch != self.backoff_epoch,
+                timer: match (entry.backoff_epoch == self.backoff_epoch, entry.timer_kind) {
+                    (false, _) => SavedTimer::Stale,
+                    (true, TimerKind::Resync) => SavedTimer::Resync,
+                    (true, _) => SavedTimer::Retry,
+                },
             }),
             extras,
             flight,
@@ -218,11 +231,13 @@ impl Queue {
         let vacancy = self.keys.search(&saved.key).err()?;
         let id = self.add(vacancy, saved.key);
         let entry = &mut self.keys[id];
-        (entry.live, entry.unlisted) = (saved.live, saved.live);
+        // The format does not tell a deleted key from an absent one. Fresh memos do the second little harm.
+        entry.presence = if saved.live { Presence::Unlisted } else { Presence::Deleted };
         entry.plan = saved.plan;
         entry.timer = saved.timer.map(|(at, _)| at);
         entry.timer_priority = saved.timer.map(|(_, priority)| priority).unwrap_or_default();
-        entry.released = saved.released;
+        entry.last_priority = entry.timer_priority;
+        entry.timer_kind = if saved.released { TimerKind::Release } else { TimerKind::Backoff };
         entry.not_before = saved.spaced_until.unwrap_or(Instant::MIN);
         entry.counts = saved.counts;
         entry.last_run = saved.last_run;
@@ -231,13 +246,17 @@ impl Queue {
         if let Some(failure) = saved.failure {
             (entry.failed_at, entry.failure_millis) = (failure.at, failure.millis);
             (entry.outcome, entry.error) = (failure.outcome, failure.error);
-            entry.backoff_epoch = self.backoff_epoch.wrapping_sub((failure.is_stale || !same_backoff).into());
+            if failure.timer == SavedTimer::Resync {
+                entry.timer_kind = TimerKind::Resync;
+            }
+            let is_stale = failure.timer == SavedTimer::Stale || !same_backoff;
+            entry.backoff_epoch = self.backoff_epoch.wrapping_sub(is_stale.into());
         }
         Some(id)
     }
 
     /// Whether it was live when saved, and no source has named it since.
     pub fn is_unlisted(&self, id: Id) -> bool {
-        self.keys[id].unlisted && self.keys[id].live
+        self.keys[id].presence == Presence::Unlisted
     }
 }

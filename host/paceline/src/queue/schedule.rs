@@ -2,7 +2,7 @@
 
 use smol_str::SmolStr;
 
-use super::entry::{Entry, Place, Standing};
+use super::entry::{Entry, Place, Presence, Standing};
 use super::judge::Judge;
 use super::timers::Sleeper;
 use super::{BATCH, Queue};
@@ -47,7 +47,7 @@ impl Queue {
             _ => {}
         }
         let entry = &mut self.keys[id];
-        let standing = entry.current_standing();
+        let standing = entry.current_standing(now, self.max_delay);
         self.standings[std::mem::replace(&mut entry.standing, standing) as usize] -= 1;
         self.standings[standing as usize] += 1;
 
@@ -59,7 +59,7 @@ impl Queue {
                 promotion
             }
             due => {
-                let forget_at = (due.is_none() && !entry.live).then(|| entry.forget_at(self.max_delay));
+                let forget_at = (due.is_none() && !entry.is_live()).then(|| entry.forget_at(self.max_delay));
                 if forget_at.is_some_and(|at| at <= now) {
                     self.forgotten_failures += usize::from(standing == Standing::GaveUp);
                     return self.forget(id);
@@ -123,20 +123,27 @@ impl Queue {
     pub fn forget(&mut self, id: Id) {
         self.move_to(id, Place::Resting);
         self.timers.cancel(Sleeper::Key(id));
+        self.disallow_advance(id);
         let entry = self.keys.remove(id);
         self.standings[entry.standing as usize] -= 1;
         if self.line.withdraw(entry.group) {
             self.timers.cancel(Sleeper::Group(entry.group));
         }
         self.timers.trim(self.keys.id_bound(), self.line.groups.id_bound());
-        self.forgotten.push((id, entry.key));
+        self.forgotten.push((id, entry.key, entry.presence));
     }
 
     /// It must come before a key is added.
     #[inline]
     pub fn report_forgotten(&mut self, judge: &mut impl Judge) {
         if !self.forgotten.is_empty() {
-            self.forgotten.drain(..).for_each(|(id, key)| judge.vacate(id, &key));
+            for (id, key, presence) in self.forgotten.drain(..) {
+                // Nothing else would tell a later object of that name from this one, if it is not `created`.
+                if presence == Presence::Deleted {
+                    judge.forget_memos(id, &key);
+                }
+                judge.vacate(id, &key);
+            }
             self.forgotten.shrink_to(BATCH);
         }
     }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use super::entry::{Counts, Entry, Pending, Place};
+use super::entry::{Counts, Entry, FlightIndex, Pending, Place, TimerKind};
 use super::judge::Judge;
 use super::timers::Sleeper;
 use super::{BATCH, Queue, SPACING};
-use crate::model::{Cause, Instant, Pause, Priority, Scope, Start, Urgency};
+use crate::model::{Cause, Instant, Pause, Priority, Scope, Start, Trigger, Urgency};
 use crate::table::Id;
 
 /// Why a run started.
@@ -21,7 +21,7 @@ pub enum Why {
     Event,
     /// An event ran a failing key before its retry.
     Early,
-    /// A failing key's timer fired.
+    /// A failing key's timer fired, or `max_delay` has passed since it gave up.
     Retry,
     /// A healthy key's timer fired.
     Timer,
@@ -92,6 +92,16 @@ impl Flight {
         }
     }
 
+    fn trigger(&self) -> Trigger {
+        match (self.why, self.served.map(|plan| plan.urgency)) {
+            (Why::Release, _) | (_, Some(Urgency::Fresh)) => Trigger::Fresh,
+            (Why::Retry, _) => Trigger::Retry,
+            (_, Some(Urgency::Early)) => Trigger::Early,
+            (_, Some(Urgency::Wait)) => Trigger::Wait,
+            (_, None) => Trigger::Timer,
+        }
+    }
+
     /// The key's plan as it would be had this run not started, given the `newer` one of events since.
     pub fn undone_plan(&self, newer: Option<Pending>) -> Option<Pending> {
         newer.map(|newer| Pending::merge(self.served, newer)).or(self.served)
@@ -127,7 +137,7 @@ impl Queue {
                 last_run: entry.last_run,
                 running: self.running() as u32,
                 running_in_group: group.running,
-                live: entry.live,
+                live: entry.is_live(),
             };
             let isolated = self.wait_for_other_suspect(now, id);
             match isolated.or_else(|| judge.admit(entry.about(id, &group.name), &start)) {
@@ -159,7 +169,7 @@ impl Queue {
     fn start(&mut self, now: Instant, id: Id, priority: Priority) -> Started {
         let entry = &mut self.keys[id];
         let waited = entry.due(self.max_delay).map_or(Duration::ZERO, |due| now - due);
-        let (why, counts_before) = (why(entry, now), entry.counts);
+        let (why, counts_before) = (why(entry, now, self.max_delay), entry.counts);
         if is_fresh(entry) {
             entry.counts.failures = 0;
             entry.counts.fresh_runs = entry.counts.fresh_runs.saturating_add(1);
@@ -179,7 +189,12 @@ impl Queue {
     }
 
     pub(super) fn take_off(&mut self, id: Id, flight: Flight) -> Started {
-        let entry = &self.keys[id];
+        let entry = &mut self.keys[id];
+        entry.starts = entry.starts.wrapping_add(1);
+        entry.last_trigger = Some(flight.trigger());
+        // A timer that has not fired counts too, or one `resync` event would leave a key's polls low for good.
+        let priority = flight.served.map(|plan| plan.priority).max(entry.timer.map(|_| entry.timer_priority));
+        entry.last_priority = priority.unwrap_or(entry.last_priority);
         let started = Started {
             key: entry.key.clone(),
             cause: flight.served.map(|plan| plan.cause),
@@ -192,9 +207,9 @@ impl Queue {
         };
         let index = self.free_flights.pop().unwrap_or_else(|| {
             self.flights.push(None);
-            self.flights.len() as u32 - 1
+            FlightIndex::new(self.flights.len() - 1)
         });
-        self.flights[index as usize] = Some(flight);
+        self.flights[index.get()] = Some(flight);
         self.move_to(id, Place::Running(index));
         self.timers.cancel(Sleeper::Key(id));
         started
@@ -202,7 +217,7 @@ impl Queue {
 
     pub(super) fn flight_of(&mut self, id: Id) -> Option<&mut Flight> {
         let Place::Running(index) = self.keys[id].place else { return None };
-        self.flights[index as usize].as_mut()
+        self.flights[index.get()].as_mut()
     }
 }
 
@@ -210,11 +225,11 @@ fn is_fresh(entry: &Entry) -> bool {
     entry.plan.is_some_and(|plan| plan.urgency == Urgency::Fresh)
 }
 
-fn why(entry: &Entry, now: Instant) -> Why {
-    match (entry.is_failing() && !is_fresh(entry), entry.timer_has_fired(now)) {
+fn why(entry: &Entry, now: Instant, max_delay: Duration) -> Why {
+    match (entry.is_failing() && !is_fresh(entry), entry.is_retry_due(now, max_delay)) {
         (true, true) => Why::Retry,
         (true, false) => Why::Early,
-        (false, _) if entry.released => Why::Release,
+        (false, _) if entry.timer_kind == TimerKind::Release => Why::Release,
         (false, _) if entry.plan.is_some() => Why::Event,
         (false, _) => Why::Timer,
     }

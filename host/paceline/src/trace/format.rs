@@ -8,8 +8,8 @@ use crate::config::Config;
 use crate::model::{Cause, Labels, Outcome};
 use crate::policy::Policy;
 
-/// The version that this build writes and reads.
-pub const VERSION: u32 = 1;
+/// The version that this build writes. It reads version 1 too, which lacks only [`Outcome::Cancelled`].
+pub const VERSION: u32 = 2;
 pub(super) const MAGIC: &[u8; 16] = b"paceline trace\n\0";
 /// Where the header keeps the number of bytes that are whole. The writer raises it after each block, which
 /// is what tells a file that was cut short from one that is still growing.
@@ -77,7 +77,7 @@ pub struct Call<'a> {
 pub struct Setup([u8; 32]);
 
 impl Setup {
-    /// A digest of the workers, the bounds on time, and every policy that decides when runs start.
+    /// A digest of the workers, the bounds on time, `cancel_on`, and every policy that decides when runs start.
     pub fn of(config: &Config) -> Self {
         use sha2::Digest;
         let chain = |policies: &[Policy]| policies.iter().map(Policy::fingerprint).collect::<Vec<_>>();
@@ -85,7 +85,9 @@ impl Setup {
             config.quotas.iter().map(|(name, quota)| (name, chain(&quota.policies))).collect();
         let slots = (config.dedup.fingerprint(), chain(&config.limit), config.backoff.fingerprint(), quotas);
         let parts = (crate::config::worker_limit(config, 0), config.max_delay, config.timeout, slots);
-        Self(sha2::Sha256::digest(postcard::to_stdvec(&parts).expect("plain data")).into())
+        let mut digest = sha2::Sha256::new_with_prefix(postcard::to_stdvec(&parts).expect("plain data"));
+        config.cancel_on.iter().for_each(|cause| digest.update(cause.as_str()));
+        Self(digest.finalize().into())
     }
 }
 

@@ -15,7 +15,7 @@ pub enum ReadError {
     #[error("it is not a trace; `paceline run --record FILE` writes one")]
     NotATrace,
     #[error(
-        "it is a version {found} trace, and this paceline reads version {VERSION}; replay it with the paceline that wrote it"
+        "it is a version {found} trace, and this paceline reads up to version {VERSION}; replay it with the paceline that wrote it"
     )]
     Version { found: u32 },
     #[error("it is truncated: {expected} bytes were written, and {found} are here")]
@@ -73,7 +73,7 @@ fn length_in_header(header: &[u8]) -> Result<u64, ReadError> {
     let fields = header.get(MAGIC.len()..).and_then(<[u8]>::split_first_chunk);
     let (&version, length) = fields.ok_or_else(truncated)?;
     let found = u32::from_le_bytes(version);
-    if found != VERSION {
+    if !(1..=VERSION).contains(&found) {
         return Err(ReadError::Version { found });
     }
     match u64::from_le_bytes(length.try_into().map_err(|_| truncated())?) {

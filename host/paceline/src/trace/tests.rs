@@ -150,12 +150,22 @@ fn a_change_to_any_byte_of_a_block_is_reported_as_damage() {
 }
 
 #[test]
+fn a_trace_of_version_one_is_read_whole() {
+    let (_folder, path) = scratch();
+    let mut older = sample(&path);
+    let written = records(&path).unwrap();
+    older[16] = 1;
+    fs::write(&path, older).unwrap();
+    assert_eq!(records(&path).unwrap(), written);
+}
+
+#[test]
 fn a_newer_trace_and_another_kind_of_file_are_told_apart() {
     let (_folder, path) = scratch();
     let mut newer = sample(&path);
-    newer[16] = 2;
+    newer[16] = 3;
     fs::write(&path, newer).unwrap();
-    assert!(matches!(records(&path), Err(ReadError::Version { found: 2 })));
+    assert!(matches!(records(&path), Err(ReadError::Version { found: 3 })));
     for other in ["", "workers = 4\n"] {
         fs::write(&path, other).unwrap();
         assert!(matches!(records(&path), Err(ReadError::NotATrace)));

@@ -99,10 +99,33 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
         }
         let mut flight = self.flights.remove(&id).expect("it was there a moment ago");
         match flight.ending.take() {
-            Some(ending) => self.finish(flight, ending),
+            Some(ending) => {
+                if self.can_cancel() {
+                    self.ended_runs.insert(id, flight.as_run(self.elapsed, &ending));
+                    self.tell_of_ended_runs()?;
+                }
+                self.finish(flight, ending);
+            }
             None => self.advance(id, flight)?,
         }
         Ok(())
+    }
+
+    fn can_cancel(&self) -> bool {
+        !self.config.cancel_on.is_empty()
+    }
+
+    /// Has the run of `key` end in the next round of this instant.
+    pub(super) fn cancel(&mut self, key: &str) {
+        let Some((&id, flight)) = self.flights.iter_mut().find(|(_, flight)| flight.started.key == key)
+        else {
+            return;
+        };
+        flight.ending = Some(Outcome::Cancelled.into());
+        if std::mem::take(&mut flight.waits_in_place) {
+            self.ledger.forget(self.now, &Caller::Task(id));
+        }
+        self.schedule(id, self.elapsed);
     }
 
     fn advance(&mut self, id: FlightId, mut flight: Flight<'a>) -> Result<(), Error> {
@@ -115,7 +138,9 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
                 if flight.waits_in_place {
                     self.ledger.forget(self.now, &Caller::Task(id));
                 }
-                self.tell_of(&flight.as_run(at, &ending))?;
+                if !self.can_cancel() {
+                    self.tell_of(&flight.as_run(at, &ending))?;
+                }
                 flight.ending = Some(ending);
                 Some(at)
             }
@@ -190,7 +215,7 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
         if let (Some(pool), Some(ticket)) = (&mut self.pool, flight.ticket) {
             pool.finish(self.now, ticket, Some(ending.outcome));
         }
-        for (after, news) in flight.script.echoes.iter().filter(|_| !deferred) {
+        for (after, news) in flight.script.echoes.iter().filter(|_| ending.outcome.is_conclusive()) {
             self.echoes_made += 1;
             self.echoes.insert((self.elapsed + *after, self.echoes_made), (key.clone(), news.clone()));
         }
@@ -208,16 +233,27 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
         (self.on_run)(run).continue_value().ok_or(Error::Stopped)
     }
 
-    /// The runs that still had takes to make when the clock stopped.
+    fn tell_of_ended_runs(&mut self) -> Result<(), Error> {
+        let oldest_in_flight = self.flights.keys().min().copied().unwrap_or(FlightId::MAX);
+        while let Some(run) = self.ended_runs.first_entry().filter(|run| *run.key() < oldest_in_flight) {
+            let run = run.remove();
+            self.tell_of(&run)?;
+        }
+        Ok(())
+    }
+
+    /// The runs that still had takes to make, or could still be cancelled, when the clock stopped.
     pub(super) fn tell_of_undecided_runs(&mut self) -> Result<(), Error> {
-        let mut flights: Vec<_> =
-            self.flights.drain().filter(|(_, flight)| flight.ending.is_none()).collect();
-        flights.sort_unstable_by_key(|(id, _)| *id);
-        flights.iter().try_for_each(|(_, flight)| {
-            let end = flight.reaches(flight.script.takes).max(self.elapsed);
-            let ending =
-                if flight.waits_in_place { &Outcome::Deferred.into() } else { &flight.script.ending };
-            self.tell_of(&flight.as_run(end, ending))
-        })
+        for (id, flight) in std::mem::take(&mut self.flights) {
+            let scripted_end = flight.reaches(flight.script.takes).max(self.elapsed);
+            let run = match (&flight.ending, flight.next_step) {
+                (Some(_), _) if !self.can_cancel() => continue,
+                (Some(ending), Some(end)) => flight.as_run(end, ending),
+                _ if flight.waits_in_place => flight.as_run(scripted_end, &Outcome::Deferred.into()),
+                _ => flight.as_run(scripted_end, &flight.script.ending),
+            };
+            self.ended_runs.insert(id, run);
+        }
+        self.tell_of_ended_runs()
     }
 }

@@ -65,6 +65,9 @@ struct Driver<'a, 'o, W> {
     /// When each run in flight has its next step. Ids rise, so those of one instant go in the order of their starts.
     steps: BinaryHeap<Reverse<(Duration, FlightId)>>,
     next_flight: FlightId,
+    /// Under `cancel_on` a run's end is not known until it comes. These have ended, and wait to be shown until
+    /// all that started before them have.
+    ended_runs: BTreeMap<FlightId, Run>,
     /// By time, and then in the order made.
     echoes: BTreeMap<(Duration, u64), (SmolStr, News)>,
     echoes_made: u64,
@@ -75,7 +78,8 @@ struct Driver<'a, 'o, W> {
     troubles: Troubles,
 }
 
-/// Shows `on_run` each run once its end is known. If all takes are at the start, that is as it starts.
+/// Shows `on_run` each run once its end is known. If all takes are at the start and nothing can cancel it, that
+/// is as it starts.
 pub fn drive<'a>(stage: &'a Stage, world: impl World<'a>, on_run: OnRun) -> Result<Finale, Error> {
     let now = instant(Duration::ZERO);
     let host = Host::simulated(stage.seed, stage.wall, now);
@@ -95,6 +99,7 @@ pub fn drive<'a>(stage: &'a Stage, world: impl World<'a>, on_run: OnRun) -> Resu
         flights: HashMap::default(),
         steps: BinaryHeap::new(),
         next_flight: 0,
+        ended_runs: BTreeMap::new(),
         echoes: BTreeMap::new(),
         echoes_made: 0,
         listing: restarts.then(HashMap::default),
@@ -188,6 +193,9 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
     fn send(&mut self, key: &SmolStr, news: &News) {
         if let Err(error) = self.engine.handle_event(self.now, news.about(key)) {
             return self.troubles.note("an event was refused", self.elapsed, error);
+        }
+        while let Some(key) = self.engine.poll_cancel() {
+            self.cancel(&key);
         }
         self.tally.event(self.elapsed, key, news.cause, news.self_caused);
         if let Some(listing) = &mut self.listing {

@@ -161,8 +161,12 @@ fn quota_names(stage: &Stage) -> BTreeSet<&str> {
 }
 
 fn rule(file: &Document, quotas: &BTreeSet<&str>, table: schema::Rule) -> Loaded<Rule> {
-    if let Some(outcome) = table.outcome.as_ref().filter(|outcome| *outcome.get_ref() == Outcome::Deferred) {
-        return Err(file.error_at(outcome.span(), "only a quota defers a run; give the rule `calls`"));
+    if let Some(outcome) = table.outcome.as_ref().filter(|outcome| !outcome.get_ref().is_conclusive()) {
+        let problem = match outcome.get_ref() {
+            Outcome::Deferred => "only a quota defers a run; give the rule `calls`",
+            _ => "only an event cancels a run; set `cancel_on`",
+        };
+        return Err(file.error_at(outcome.span(), problem));
     }
     let call = |call: schema::Call| {
         let name = call.quota.get_ref();

@@ -3,9 +3,10 @@
 use paceline::Outcome;
 
 /// From the least to the most alarming, which decides the one shown where several share a spot.
-pub const OUTCOMES: [Outcome; 6] = [
+pub const OUTCOMES: [Outcome; 7] = [
     Outcome::Deferred,
     Outcome::Succeeded,
+    Outcome::Cancelled,
     Outcome::Waiting,
     Outcome::Throttled,
     Outcome::Failed,

@@ -127,7 +127,7 @@ impl Tally {
         if run.error.is_some() {
             key.last_error.clone_from(&run.error);
         }
-        if run.outcome == Outcome::Deferred {
+        if !run.outcome.is_conclusive() {
             return;
         }
         let served = key.unserved.partition_point(|at| *at <= run.start);

@@ -32,8 +32,8 @@ pub fn figures(tallies: &[&Tally]) -> Vec<Figure> {
         }
     };
     add("runs", true, &|tally| Value::Count(tally.runs.total()));
-    use Outcome::{Deferred, Failed, Succeeded, Terminal, Throttled, Waiting};
-    for outcome in [Succeeded, Waiting, Failed, Throttled, Terminal, Deferred] {
+    use Outcome::{Cancelled, Deferred, Failed, Succeeded, Terminal, Throttled, Waiting};
+    for outcome in [Succeeded, Waiting, Failed, Throttled, Terminal, Deferred, Cancelled] {
         add(&format!(" {outcome}"), false, &|tally| Value::Count(tally.runs.of(outcome)));
     }
     add(" in the busiest second", false, &|tally| Value::Count(tally.busiest_second.most));

@@ -223,6 +223,7 @@ fn symbol(outcome: Outcome) -> char {
         Outcome::Throttled => 't',
         Outcome::Terminal => '!',
         Outcome::Deferred => 'd',
+        Outcome::Cancelled => 'c',
         _ => 'x',
     }
 }

@@ -23,7 +23,7 @@ impl Results {
         Self {
             success: ended(Outcome::Succeeded) - tallies.requeues,
             requeue_after: tallies.requeues,
-            requeue: ended(Outcome::Waiting) + ended(Outcome::Deferred),
+            requeue: ended(Outcome::Waiting) + ended(Outcome::Deferred) + ended(Outcome::Cancelled),
             error: ended(Outcome::Failed) + ended(Outcome::Throttled) + ended(Outcome::Terminal),
             terminal: ended(Outcome::Terminal),
         }

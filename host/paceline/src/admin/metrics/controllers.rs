@@ -33,7 +33,7 @@ pub fn write(page: &mut Page, status: &Status, tallies: &Tallies) {
     series.counter("paceline_events", "Events taken in, repeats included.", tallies.events);
     {
         use Outcome::*;
-        for outcome in [Succeeded, Waiting, Failed, Throttled, Terminal, Deferred] {
+        for outcome in [Succeeded, Waiting, Failed, Throttled, Terminal, Deferred, Cancelled] {
             let runs = tallies.outcomes[outcome as usize];
             series.with("outcome", outcome.as_str()).counter("paceline_runs", "Runs that ended.", runs);
         }

@@ -14,7 +14,7 @@ use super::credentials::Credentials;
 use super::registry::{self, CONNECT_TIMEOUT, USER_AGENT, block_on, is_loopback, within};
 use super::session::Session;
 use super::{CONFIG_MEDIA_TYPE, LAYER_MEDIA_TYPE, RegistryError, digest_of};
-use crate::policy::{Info, Policy, Slot};
+use crate::policy::{Info, Policy};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 /// Long enough for somebody to unlock a keychain.
@@ -33,7 +33,7 @@ pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, Registry
         "architecture": "wasm",
         "os": "wasip2",
         "layerDigests": [policy.digest()],
-        "component": { "exports": exports(info), "imports": info.imports },
+        "component": { "exports": info.exports, "imports": info.imports },
     });
     let config = Config::new(config.to_string(), CONFIG_MEDIA_TYPE.into(), None);
     let annotations = BTreeMap::from([
@@ -55,13 +55,6 @@ pub fn push(policy: &Policy, info: &Info, text: &str) -> Result<String, Registry
         upload(&session.auth, &reference, blobs, manifest).await.map_err(|error| session.error(error))
     }))?;
     Ok(format!("oci://{reference}@{digest}"))
-}
-
-/// Those that paceline calls.
-fn exports(info: &Info) -> Vec<String> {
-    // A quota's policy is a `limit`.
-    let slots = info.slots.iter().filter(|slot| **slot != Slot::Quota).map(|slot| slot.as_str());
-    slots.chain(["setup"]).map(|name| format!("paceline:policy/{name}@1.0.0")).collect()
 }
 
 async fn upload(

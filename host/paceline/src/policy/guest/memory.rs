@@ -1,6 +1,7 @@
 //! What outlives a guest: its memos, and a balancer's places.
 
 use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use super::Guest;
 use crate::model::{About, Instant};
@@ -55,6 +56,12 @@ impl Guest {
     /// Makes the key's memo one that its name finds, and not its [`About::seat`].
     pub fn vacate(&mut self, seat: Id, key: &str) {
         self.memos_mut().vacate(seat, key);
+    }
+
+    /// Drops the memo of scope `key` of the key in this seat.
+    #[inline]
+    pub(crate) fn forget_key(&mut self, seat: Id, key: &SmolStr) {
+        self.memos_mut().forget_key(seat, key);
     }
 
     /// When [`Guest::sweep`] next has work.

@@ -23,7 +23,7 @@ use super::pool::{MemberInfo, PoolView};
 use super::recipe::Recipe;
 use super::slot::Slot;
 use super::source::Policy;
-use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Labels, Plan, Start, Timer};
+use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Labels, Plan, Start, Timer, Trigger};
 
 /// One started policy, with its memos, its spare instance and its fault history.
 ///
@@ -40,6 +40,8 @@ pub struct Guest {
     latest: Instant,
     /// The last event and its verdict, if that holds for any key.
     precedent: Option<(Arrival, Option<Plan>)>,
+    /// How many retries its last answer asked to bring forward, until that is taken.
+    advances: u32,
     stats: GuestStats,
     reported: Vec<Fault>,
     log: Throttle,
@@ -104,6 +106,7 @@ impl Guest {
             history: History::default(),
             latest: Instant::MIN,
             precedent: None,
+            advances: 0,
             stats: GuestStats::default(),
             reported: Vec::new(),
             log,
@@ -147,7 +150,7 @@ impl Guest {
     /// Asks a backoff policy. A replay's memo writes are dropped.
     #[inline]
     pub fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Fault> {
-        if self.active.ignores(run) {
+        if self.active.ignores(run) && about.state.last_trigger != Some(Trigger::Retry) {
             return Ok(None);
         }
         self.ask_backoff(about, run)
@@ -158,7 +161,14 @@ impl Guest {
         let timer =
             self.ask(Some(about.key.as_bytes()), run.ended, |instance| instance.after_run(about, run))?;
         self.settle(run);
+        self.advances = if run.replay { 0 } else { self.active.frame().requests.advances };
         Ok(timer)
+    }
+
+    /// How many retries the last answer of a backoff policy asked to bring forward. It says so once.
+    #[inline]
+    pub(crate) fn take_advances(&mut self) -> u32 {
+        std::mem::take(&mut self.advances)
     }
 
     /// Asks a balancer for the index of a member that is not excluded.

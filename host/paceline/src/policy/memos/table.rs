@@ -77,6 +77,16 @@ impl Memos {
         self.shelves[Scope::Key as usize].vacate(seat, key);
     }
 
+    #[inline]
+    pub fn forget_key(&mut self, seat: Id, name: &SmolStr) {
+        // A restore can leave an older memo under the name, beside the one that the seat finds.
+        while self.size.memos > 0
+            && let Some(old) = self.shelves[Scope::Key as usize].remove(Owner { name, seat: Some(seat) })
+        {
+            self.size.remove(&old);
+        }
+    }
+
     /// It may have expired. Scope `all` ignores the owner, here and below.
     #[inline]
     pub(super) fn get(&self, scope: Scope, owner: Owner<'_>) -> Option<&Memo> {

@@ -45,7 +45,7 @@ impl Judge for Puppet {
     fn after_run(&mut self, _: About<'_>, run: &FinishedRun) -> Option<Timer> {
         self.runs.push(*run);
         let after = run.backoff_left.or(self.retry).filter(|_| run.failures > 0)?;
-        Some(Timer { after, priority: Priority::Normal })
+        Some(Timer::new(after, Priority::Normal))
     }
 
     fn replay(&mut self, about: About<'_>, run: &FinishedRun, _: Option<Timer>) -> Option<Timer> {

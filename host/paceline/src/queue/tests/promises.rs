@@ -44,7 +44,15 @@ impl Judge for Whimsy {
     fn on_finish(&mut self, _: About<'_>, _: &FinishedRun) {}
 
     fn after_run(&mut self, _: About<'_>, _: &FinishedRun) -> Option<Timer> {
-        (!self.is_calm && self.random.bool()).then(|| Timer { after: self.span(), priority: self.priority() })
+        (!self.is_calm && self.random.bool()).then(|| Timer {
+            gives_up: self.random.u8(..4) == 0,
+            earliest: self.random.bool().then(|| self.span()),
+            ..Timer::new(self.span(), self.priority())
+        })
+    }
+
+    fn take_advances(&mut self) -> u32 {
+        self.random.choice([0, 0, 1, u32::MAX]).unwrap()
     }
 
     fn replay(&mut self, about: About<'_>, run: &FinishedRun, _: Option<Timer>) -> Option<Timer> {
@@ -82,7 +90,8 @@ impl World {
                 self.owed.extend(self.judge.accepted.then_some(key));
             }
             6..11 if !self.running.is_empty() => {
-                let outcomes = [Outcome::Succeeded, Outcome::Failed, Outcome::Throttled, Outcome::Deferred];
+                use Outcome::*;
+                let outcomes = [Succeeded, Failed, Throttled, Deferred, Cancelled];
                 let hint = random.bool().then(|| self.judge.span());
                 let ending =
                     Ending { hint, gone: random.u8(..9) == 0, ..random.choice(outcomes).unwrap().into() };
@@ -98,8 +107,7 @@ impl World {
 
     fn finish(&mut self, index: usize, ending: &Ending) {
         let (started, serves_event) = self.running.swap_remove(index);
-        self.owed
-            .extend((serves_event && ending.outcome == Outcome::Deferred).then(|| started.key.to_string()));
+        self.owed.extend((serves_event && !ending.outcome.is_conclusive()).then(|| started.key.to_string()));
         self.queue.handle_finish(self.now, started, ending, &mut self.judge);
     }
 
@@ -157,6 +165,9 @@ impl World {
             self.running.push((started, serves_event));
         }
         assert_eq!(self.queue.counts().running, self.running.len());
+        for &(at, id) in self.queue.advanceable.keys() {
+            assert_eq!(self.queue.keys[id].timer, Some(at), "a timer that has gone can be advanced");
+        }
     }
 
     fn drain(&mut self) {
@@ -201,5 +212,6 @@ fn the_promises_hold_whatever_the_policies_say() {
         world.drain();
         assert_eq!(world.queue.counts(), Default::default(), "deleted keys are forgotten");
         assert_eq!((world.queue.line.groups.len(), world.queue.poll_timeout()), (0, None));
+        assert!(world.queue.advanceable.is_empty());
     }
 }

@@ -51,7 +51,7 @@ fn a_waiting_event_with_no_timer_runs_max_delay_after_the_last_run() {
     bench.advance(at(5));
     bench.send("a", Cause::Status, Urgency::Wait);
     let started = bench.next_start();
-    assert_eq!((started.at, started.why), (at(1000), Why::Early));
+    assert_eq!((started.at, started.why), (at(1000), Why::Retry));
 }
 
 #[test]

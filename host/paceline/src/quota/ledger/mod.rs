@@ -54,7 +54,7 @@ pub struct Pass {
 /// How a call went.
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// No policy hears of [`Outcome::Deferred`].
+    /// No policy hears of one that is not [conclusive](Outcome::is_conclusive).
     pub outcome: Outcome,
     /// The other side's Retry-After.
     pub hint: Option<Duration>,
@@ -104,7 +104,7 @@ impl Ledger {
             if book.id == *book_id {
                 book.out.remove(want);
             }
-            if let Some(report) = report.filter(|report| report.outcome != Outcome::Deferred) {
+            if let Some(report) = report.filter(|report| report.outcome.is_conclusive()) {
                 let hint = report.hint.map(|hint| hint.min(book.rules.max_delay));
                 book.hear(now, want, (pass.at, *mode), &Report { hint, ..report.clone() });
             }

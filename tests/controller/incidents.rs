@@ -1,7 +1,7 @@
 //! The default policies in incidents, where the live driver has a part. `tests/scenarios/incidents` has the rest.
 
 use paceline::status::WaitsFor;
-use paceline::{Cause, Done, Failure, Run};
+use paceline::{Cause, Done, Event, Failure, Run};
 use tokio::time::Instant;
 
 use crate::harness::*;
@@ -58,4 +58,15 @@ async fn a_key_that_gave_up_waits_for_an_event_and_is_let_go_when_its_last_run_f
     assert_eq!(live.handle.explain("a").unwrap().waits_for, WaitsFor::Event);
     live.until(3601).await;
     assert_eq!((live.starts("a"), live.handle.status().keys.total), (vec![0, 3600], 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_creation_with_another_version_is_a_new_object_although_its_source_missed_the_deletion() {
+    let live = Live::start(builder("limit.settings.per_key = { every = '1h' }"), succeed).await;
+    for (second, version) in [(0, "uid-1"), (10, "uid-1"), (20, "uid-2")] {
+        live.until(second).await;
+        live.handle.send(Event::new("a", Cause::Created).version(version)).unwrap();
+    }
+    live.until(30).await;
+    assert_eq!(live.starts("a"), [0, 20]);
 }

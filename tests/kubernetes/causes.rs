@@ -140,3 +140,14 @@ fn only_the_writes_of_others_cut_a_backoff_short() {
     runs.expect("a", Metadata, || namespace.patch::<Widget>("a", json!({"metadata": {"annotations": null}})));
     runs.expect("a", Status, || namespace.patch::<Widget>("a", json!({"status": {"note": "theirs"}})));
 }
+
+#[test]
+fn an_approval_in_the_status_of_a_failing_object_is_heard_with_no_setting() {
+    let namespace = Namespace::new("approval");
+    namespace.create(widget("a", "fail"));
+    let builder = paced("widgets", RETRY_IN_AN_HOUR);
+    let runs = Runs::of_widgets(Controller::new(builder, namespace.api(), Config::default()));
+    let last_run = || runs.handle().explain(&namespace.key("a"))?.runs.pop();
+    wait_until("the time for an echo to pass", || last_run().is_some_and(|run| run.ago.as_millis() > 1000));
+    runs.expect("a", Status, || namespace.patch::<Widget>("a", json!({"status": {"note": "approved"}})));
+}

@@ -42,6 +42,7 @@ fn each_change_has_its_cause(namespace: &Namespace, saving: impl Fn() -> Control
         ("same", None),
         ("status", None),
         ("edited", Some(Changed)),
+        ("recreated", Some(Created)),
         ("labelled", Some(Metadata)),
         ("annotated", Some(Metadata)),
         ("finalized", Some(Metadata)),
@@ -70,6 +71,8 @@ fn each_change_has_its_cause(namespace: &Namespace, saving: impl Fn() -> Control
 
     patch("status", json!({"status": {"note": "no edit"}}));
     patch("edited", json!({"spec": {"mode": "other"}}));
+    namespace.delete::<Widget>("recreated");
+    namespace.create(widget("recreated", "any"));
     patch("labelled", json!({"metadata": {"labels": {"a": "b"}}}));
     patch("annotated", json!({"metadata": {"annotations": {"a": "b"}}}));
     patch("finalized", finalizer);

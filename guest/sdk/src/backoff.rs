@@ -11,8 +11,8 @@ pub trait Backoff: Settings {
         Ok(())
     }
 
-    /// Whether a success with no hint sets no timer and has no other effect. True saves a call for each such run,
-    /// except for a retry, of which the policy always hears. Asked once, after [`configure`](Self::configure).
+    /// Whether a success with no hint sets no timer and writes no memo. True saves a call for each such run,
+    /// unless the key [awaits a budget](Context::awaits_budget). Asked once, after [`configure`](Self::configure).
     fn ignores_plain_success(&self) -> bool {
         false
     }

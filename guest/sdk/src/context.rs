@@ -2,7 +2,7 @@
 use crate::bindings::Host;
 #[cfg(not(target_family = "wasm"))]
 use crate::testing::Host;
-use crate::{Instant, Memo, Priority, Scope, Span};
+use crate::{Instant, Memo, Outcome, Priority, Scope, Span};
 
 /// How much a log line matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,7 +89,7 @@ impl Context {
         self.host.starts()
     }
 
-    /// The priority of the key's latest run: the higher of the plan that it served and the timer that it replaces.
+    /// The priority of the key's latest run. One that cut into a retry's timer has at least that timer's.
     #[inline]
     pub fn last_priority(&self) -> Priority {
         self.host.last_priority()
@@ -100,6 +100,12 @@ impl Context {
     #[inline]
     pub fn follow_up_priority(&self) -> Priority {
         self.last_priority().min(Priority::Normal)
+    }
+
+    /// How the key's latest run that has ended went.
+    #[inline]
+    pub fn last_outcome(&self) -> Option<Outcome> {
+        self.host.last_outcome()
     }
 
     /// When the key's pending plan is due. While the key is failing, a plan that waits for the retry does not count.
@@ -114,6 +120,20 @@ impl Context {
         self.host.gave_up()
     }
 
+    /// Whether the key's timer was set with [`allow_advance`](Self::allow_advance). For a backoff policy, that is
+    /// the timer from before the run.
+    #[inline]
+    pub fn awaits_budget(&self) -> bool {
+        self.host.awaits_budget()
+    }
+
+    /// For a dedup policy: if the plan in this answer is due sooner than a more urgent one that is pending, its
+    /// time holds.
+    #[inline]
+    pub fn hasten(&mut self) {
+        self.host.hasten();
+    }
+
     /// For a backoff policy: the timer in this answer is no retry but a resync, and the key has given up.
     #[inline]
     pub fn give_up(&mut self) {
@@ -122,6 +142,7 @@ impl Context {
 
     /// For a backoff policy: the timer in this answer waits for a shared budget, and
     /// [`advance_retries`](Self::advance_retries) may bring it forward to as little as `earliest` after the run's end.
+    /// A restart asks about such a key again, as a replay.
     #[inline]
     pub fn allow_advance(&mut self, earliest: Span) {
         self.host.allow_advance(earliest);

@@ -99,18 +99,18 @@ fn throttled_with_no_hint_waits_a_second_whatever_base_and_max_say() {
 }
 
 #[test]
-fn past_the_burst_retries_wait_for_the_budget_and_a_successful_one_gives_back_two_tokens() {
+fn past_the_burst_retries_wait_for_the_budget_and_one_that_waited_and_succeeds_gives_back_two_tokens() {
     let (policy, mut cx) = (testing::backoff::<Exponential>(r#"{ "jitter": 0 }"#).unwrap(), Context::fake());
-    let mut end = |run: Finished, trigger| {
-        let timer = policy.after_run(&run, cx.start_run(trigger));
+    let mut end = |run: Finished, has_waited| {
+        let timer = policy.after_run(&run, cx.start_run(Trigger::Retry).set_awaits_budget(has_waited));
         (timer.map(|timer| timer.after), cx.allowed_advance(), cx.advanced_retries())
     };
-    let answers: Vec<_> = (0..103).map(|_| end(run(Failed), Trigger::Fresh)).collect();
+    let answers: Vec<_> = (0..103).map(|_| end(run(Failed), false)).collect();
     assert_eq!(answers[99], (Some(span("5ms")), None, 0));
     assert_eq!(answers[102], (Some(span("300ms")), Some(span("5ms")), 0));
-    assert_eq!(end(run(Succeeded), Trigger::Fresh), (None, None, 0));
-    assert_eq!(end(run(Succeeded), Trigger::Retry), (None, None, 2));
-    assert_eq!(end(run(Failed), Trigger::Fresh).0, Some(span("200ms")));
+    assert_eq!(end(run(Succeeded), false), (None, None, 0));
+    assert_eq!(end(run(Succeeded), true), (None, None, 2));
+    assert_eq!(end(run(Failed), false).0, Some(span("200ms")));
 }
 
 #[test]

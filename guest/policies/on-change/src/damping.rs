@@ -3,7 +3,7 @@
 //! Both functions take `wanted`, the time that the event would get undamped, and give one that is no sooner. Neither
 //! puts off a plan that is pending, which may be for news.
 
-use paceline_policy::{Context, Event, Instant, Memo, Scope, Span, Trigger};
+use paceline_policy::{Context, Event, Instant, Memo, Outcome, Scope, Span, Trigger};
 
 /// A failing key's allowance of early runs. The burst and an hour's refill make 120 runs, which leaves a key whose
 /// echo is slow enough to pass for news under 150 an hour with its retries.
@@ -11,6 +11,8 @@ const ALLOWANCE_BURST: u32 = 20;
 const ALLOWANCE_EVERY: Span = Span::from_secs(36);
 /// Echoes stop at half the allowance, so that news finds the other half.
 const ECHO_BURST: u32 = ALLOWANCE_BURST / 2;
+/// A key whose failed runs wait for the shared retry budget is one of many, and their allowances add up.
+const OUTAGE_BURST: u32 = 5;
 
 /// The gaps between a failing key's runs for echoes grow fourfold.
 const FIRST_FAILING_GAP: Span = Span::from_secs(1);
@@ -76,6 +78,9 @@ pub fn early_run_due(event: &Event, is_echo: bool, wanted: Instant, cx: &mut Con
         }
     } else {
         recent.news_after = Some(starts);
+        if cx.awaits_budget() && cx.last_outcome() != Some(Outcome::Waiting) {
+            burst = OUTAGE_BURST;
+        }
     }
 
     // At most one run is taken on credit. If a retry serves its event first, the next event has its place.

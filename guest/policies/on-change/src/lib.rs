@@ -5,7 +5,9 @@
 
 mod damping;
 
-use paceline_policy::{Cause, Context, Dedup, Event, Instant, Plan, Priority, Slot, Span, Urgency, export};
+use paceline_policy::{
+    Cause, Context, Dedup, Event, Instant, Outcome, Plan, Priority, Slot, Span, Urgency, export,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,7 +22,8 @@ struct OnChange {
     ignore: Vec<Cause>,
     /// Causes that cut a backoff short and start the failure count again.
     fresh_on: Vec<Cause>,
-    /// Causes that cut a backoff short and keep the failure count.
+    /// Causes that cut a backoff short and keep the failure count. `status` does so unlisted too, unless the event
+    /// is an echo or the key has given up.
     early_on: Vec<Cause>,
     /// How long events must pause before a run.
     quiet: Span,
@@ -37,7 +40,7 @@ impl Default for OnChange {
         Self {
             ignore: Vec::new(),
             fresh_on: vec![Cause::Created, Cause::Changed, Cause::Deleted],
-            early_on: vec![Cause::Metadata, Cause::Status, Cause::Related],
+            early_on: vec![Cause::Metadata, Cause::Related],
             quiet: Span::ZERO,
             quiet_on: None,
             max_wait: None,
@@ -78,6 +81,11 @@ impl Dedup for OnChange {
             Urgency::Wait if is_echo && !is_failing => damping::healthy_echo_due(event, debounced, cx),
             _ => debounced,
         };
+        // News of a cause outside `quiet_on` must not wait behind a debounced plan that is more urgent.
+        let is_waiting = is_echo || (is_failing && urgency == Urgency::Wait);
+        if !is_waiting && !self.is_debounced(event) && event.pending_since().is_some() {
+            cx.hasten();
+        }
 
         // The repeat of an unmarked echo may come late enough to be news, which is never held back as much.
         let is_held_back = is_failing || due > debounced || priority == Priority::Low;
@@ -105,25 +113,33 @@ impl OnChange {
         let is_failing = event.failures() > 0;
         match event.cause() {
             cause if event.self_caused() && cause != Cause::Deleted => (Urgency::Wait, true),
-            Cause::Status if follows_a_run => (Urgency::Wait, true),
+            Cause::Status if follows_a_run && !is_failing => (Urgency::Wait, true),
             cause if self.fresh_on.contains(&cause) => {
                 let is_own_write = follows_a_run
                     && event.fresh_runs() >= TRUSTED_FRESH_RUNS
                     && !matches!(cause, Cause::Created | Cause::Deleted);
                 if is_own_write { (Urgency::Early, true) } else { (Urgency::Fresh, false) }
             }
-            Cause::Status if is_failing && cx.gave_up() => (Urgency::Wait, false),
             cause if self.early_on.contains(&cause) => {
-                (Urgency::Early, cause == Cause::Related && follows_a_run && is_failing)
+                let is_echo = matches!(cause, Cause::Status | Cause::Related) && follows_a_run && is_failing;
+                // An early run would undo the shared budget, or the other side's request to slow down.
+                let must_wait =
+                    is_echo && (cx.awaits_budget() || cx.last_outcome() == Some(Outcome::Throttled));
+                (if must_wait { Urgency::Wait } else { Urgency::Early }, is_echo)
             }
+            Cause::Status if follows_a_run => (Urgency::Wait, true),
+            Cause::Status if !(is_failing && cx.gave_up()) => (Urgency::Early, false),
             _ => (Urgency::Wait, false),
         }
     }
 
+    fn is_debounced(&self, event: &Event) -> bool {
+        self.quiet_on.as_ref().is_none_or(|causes| causes.contains(&event.cause()))
+    }
+
     /// When `quiet` lets the key run, and whether a repeat of the event would put that off.
     fn debounce(&self, event: &Event, cx: &Context) -> (Instant, bool) {
-        let applies = self.quiet_on.as_ref().is_none_or(|causes| causes.contains(&event.cause()));
-        if self.quiet.is_zero() || !applies {
+        if self.quiet.is_zero() || !self.is_debounced(event) {
             return (event.pending_since().unwrap_or(event.now()), false);
         }
         // A plan that is due may be that of a cause outside `quiet_on`, which must not be put off.

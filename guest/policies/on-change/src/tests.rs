@@ -52,7 +52,39 @@ fn news_for_a_healthy_key_needs_no_import_so_that_the_host_can_reuse_the_verdict
 fn a_status_event_is_an_echo_for_a_second_after_a_run() {
     assert_eq!(class("{}", after_failure("101s", Status)).0, Urgency::Wait);
     assert_eq!(class("{}", after_failure("101001ms", Status)).0, Urgency::Early);
-    assert_eq!(class(r#"{ "early_on": [] }"#, after_failure("200s", Status)).0, Urgency::Wait);
+    assert_eq!(class(r#"{ "early_on": [] }"#, after_failure("200s", Status)).0, Urgency::Early);
+}
+
+#[test]
+fn only_a_status_event_that_a_list_names_wakes_a_key_that_gave_up() {
+    for (settings, expected) in [("{}", Urgency::Wait), (r#"{ "early_on": ["status"] }"#, Urgency::Early)] {
+        let plan = plan_in(Context::fake().set_gave_up(true), settings, after_failure("200s", Status));
+        assert_eq!(plan.unwrap().urgency, expected);
+    }
+}
+
+#[test]
+fn an_echo_waits_for_a_retry_that_the_budget_or_throttling_holds_back_and_news_does_not() {
+    let urgencies = |cx: &mut Context| {
+        ["101s", "102s"].map(|time| plan_in(cx, "{}", after_failure(time, Related)).unwrap().urgency)
+    };
+    let expected = [Urgency::Wait, Urgency::Early];
+    assert_eq!(urgencies(Context::fake().set_awaits_budget(true)), expected);
+    assert_eq!(urgencies(Context::fake().set_last_outcome(Some(Outcome::Throttled))), expected);
+}
+
+#[test]
+fn only_news_outside_quiet_on_hastens_a_pending_plan() {
+    let hastens = |event: Event| {
+        let mut cx = Context::fake();
+        let settings = r#"{ "quiet": "1m", "quiet_on": ["changed"] }"#;
+        plan_in(&mut cx, settings, event.with_pending_since(Some(at("0s"))));
+        cx.hastened()
+    };
+    assert!(hastens(event("1s", Related)));
+    assert!(!hastens(event("1s", Changed)));
+    assert!(!hastens(event("1s", Related).with_self_caused(true)));
+    assert!(!hastens(after_failure("200s", Resync)));
 }
 
 #[test]

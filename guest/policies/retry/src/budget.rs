@@ -1,7 +1,7 @@
 //! The budget that all keys' retries share.
 //!
 //! A failure takes a token, on credit if there is none, and its timer is set for when that token will be there.
-//! A retry that succeeds shows that the outage may be over, so it gives tokens back and has the host bring as many
+//! A key that had to wait, and succeeds, shows that the outage may be over, so it gives tokens back and has the host bring as many
 //! timers forward. Each of those that succeeds does the same, so a backlog clears at the speed of its runs.
 //!
 //! While first failures are rare, their retries go ahead of the line, and still take a token. Otherwise one
@@ -9,11 +9,11 @@
 
 use std::num::NonZeroU32;
 
-use paceline_policy::{Context, Finished, Instant, Scope, Span, Trigger};
+use paceline_policy::{Context, Finished, Instant, Scope, Span};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// The tokens that a successful retry gives back: its own, and one more, so that recovery gathers speed.
+/// The tokens that such a success gives back: its own, and one more, so that recovery gathers speed.
 const REFUND: u32 = 2;
 
 /// First failures are rare while they would fit in a budget of this share of the rate and the burst.
@@ -68,21 +68,28 @@ impl Budget {
         if self.every.is_zero() || own >= cap {
             return own;
         }
-        let spent = self.recall(run.ended(), cx);
-        let wait = if run.replay() {
-            // The key took its token when it failed. It keeps its place, unless the line now ends sooner.
-            (self.repaid_at(spent) - run.ended()).min(run.last_delay()).min(cap)
-        } else {
-            self.take(spent, run, cap, cx).unwrap_or_else(|| cx.jitter_down(cap, jitter))
-        };
+        let wait = if run.replay() { Some(self.wait_so_far(run, cx)) } else { self.take(run, cap, cx) };
+        let wait = wait.filter(|&wait| wait <= cap).unwrap_or_else(|| cx.jitter_down(cap, jitter));
         if wait > own {
             cx.allow_advance(own);
         }
         wait.max(own)
     }
 
+    /// For a replay. A key that is waiting keeps its place, unless the line now ends sooner. With no memo, the line
+    /// is that of another policy, and its end is not known.
+    fn wait_so_far(&self, run: &Finished, cx: &Context) -> Span {
+        if !cx.awaits_budget() {
+            return Span::ZERO;
+        }
+        let line_ends = self.recall(run.ended(), cx).map_or(Instant::MAX, |spent| self.repaid_at(spent));
+        (line_ends - run.ended()).min(run.last_delay())
+    }
+
     /// Takes a token, and gives the wait for it. Past `cap` it takes none, so that the debt never outgrows that.
-    fn take(&self, mut spent: Spent, run: &Finished, cap: Span, cx: &mut Context) -> Option<Span> {
+    fn take(&self, run: &Finished, cap: Span, cx: &mut Context) -> Option<Span> {
+        let unspent = Spent { at: run.ended(), tokens: 0.0, first_failures: 0.0 };
+        let mut spent = self.recall(run.ended(), cx).unwrap_or(unspent);
         let mut goes_ahead = false;
         if run.attempts() <= 1 {
             // Those that are refused count too, up to twice the burst, so that a steady stream gets no extra rate.
@@ -96,23 +103,23 @@ impl Budget {
         if goes_ahead { Some(Span::ZERO) } else { wait }
     }
 
-    /// Hears of a success. Only a retry's counts: the keys that never failed say nothing about those that did.
+    /// Hears of a success. Only that of a key which waited counts: other keys say nothing about those that wait.
     #[inline]
     pub(crate) fn refill(&self, run: &Finished, cx: &mut Context) {
-        if self.every.is_zero() || cx.last_trigger() != Some(Trigger::Retry) {
+        if self.every.is_zero() || !cx.awaits_budget() {
             return;
         }
-        let spent = self.recall(run.ended(), cx);
-        self.remember(spent.less(REFUND.into(), 1.0), cx);
+        if let Some(spent) = self.recall(run.ended(), cx) {
+            self.remember(spent.less(REFUND.into(), 0.0), cx);
+        }
         cx.advance_retries(REFUND);
     }
 
     /// What is spent at `now`, or at the latest write if that is later, as it is in a replay.
-    fn recall(&self, now: Instant, cx: &Context) -> Spent {
-        let (at, tokens, first_failures): (Instant, f64, f64) =
-            cx.recall(Scope::All).unwrap_or((now, 0.0, 0.0));
+    fn recall(&self, now: Instant, cx: &Context) -> Option<Spent> {
+        let (at, tokens, first_failures): (Instant, f64, f64) = cx.recall(Scope::All)?;
         let returned = (now - at).as_nanos() as f64 / self.every.as_nanos() as f64;
-        Spent { at: at.max(now), tokens, first_failures }.less(returned, returned * FIRST_RETRY_SHARE)
+        Some(Spent { at: at.max(now), tokens, first_failures }.less(returned, returned * FIRST_RETRY_SHARE))
     }
 
     fn remember(&self, Spent { at, tokens, first_failures }: Spent, cx: &mut Context) {

@@ -1,7 +1,7 @@
 //! The real host, behind `Context` and `Pool`. `testing` has twins of these types.
 
 use super::generated::imports::paceline::policy::{context, pool};
-use crate::{Instant, Level, Load, Priority, Scope, Span, Trigger};
+use crate::{Instant, Level, Load, Outcome, Priority, Scope, Span, Trigger};
 
 pub(crate) struct Host;
 
@@ -80,6 +80,21 @@ impl Host {
     #[inline]
     pub fn gave_up(&self) -> bool {
         context::gave_up()
+    }
+
+    #[inline]
+    pub fn last_outcome(&self) -> Option<Outcome> {
+        context::last_outcome().map(Into::into)
+    }
+
+    #[inline]
+    pub fn awaits_budget(&self) -> bool {
+        context::awaits_budget()
+    }
+
+    #[inline]
+    pub fn hasten(&mut self) {
+        context::hasten();
     }
 
     #[inline]

@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::START;
-use crate::{Context, Instant, Level, Priority, Scope, Span, Trigger};
+use crate::{Context, Instant, Level, Outcome, Priority, Scope, Span, Trigger};
 
 /// What a test can do with a fake. These methods exist only in native builds.
 impl Context {
@@ -23,7 +23,10 @@ impl Context {
                 last_trigger: None,
                 starts: 0,
                 last_priority: Priority::Normal,
+                last_outcome: None,
                 plan_due: None,
+                awaits_budget: false,
+                hastened: false,
                 gave_up: false,
                 allowed_advance: None,
                 advanced_retries: 0,
@@ -89,6 +92,23 @@ impl Context {
         self
     }
 
+    /// Sets how the latest run went.
+    pub fn set_last_outcome(&mut self, outcome: Option<Outcome>) -> &mut Self {
+        self.host.last_outcome = outcome;
+        self
+    }
+
+    /// Sets whether the key's timer waits for a shared budget.
+    pub fn set_awaits_budget(&mut self, awaits_budget: bool) -> &mut Self {
+        self.host.awaits_budget = awaits_budget;
+        self
+    }
+
+    /// Whether the policy has called [`hasten`](Self::hasten).
+    pub fn hastened(&self) -> bool {
+        self.host.hastened
+    }
+
     /// Sets when the pending plan is due.
     pub fn set_plan_due(&mut self, due: Option<Instant>) -> &mut Self {
         self.host.plan_due = due;
@@ -141,7 +161,10 @@ pub(crate) struct Host {
     last_trigger: Option<Trigger>,
     starts: u16,
     last_priority: Priority,
+    last_outcome: Option<Outcome>,
     plan_due: Option<Instant>,
+    awaits_budget: bool,
+    hastened: bool,
     gave_up: bool,
     allowed_advance: Option<Span>,
     advanced_retries: u32,
@@ -227,6 +250,18 @@ impl Host {
 
     pub fn gave_up(&self) -> bool {
         self.counted(self.gave_up)
+    }
+
+    pub fn last_outcome(&self) -> Option<Outcome> {
+        self.counted(self.last_outcome)
+    }
+
+    pub fn awaits_budget(&self) -> bool {
+        self.counted(self.awaits_budget)
+    }
+
+    pub fn hasten(&mut self) {
+        self.hastened = self.counted(true);
     }
 
     pub fn give_up(&mut self) {

@@ -161,12 +161,22 @@ impl Display for Question {
             write!(out, ", label {} = {}", quoted(name), quoted(value))?;
         }
         if self.state != KeyState::default() {
-            let KeyState { last_trigger, starts, last_priority, plan_due, gave_up } = self.state;
+            let KeyState {
+                last_trigger,
+                starts,
+                last_priority,
+                last_outcome,
+                plan_due,
+                gave_up,
+                awaits_budget,
+            } = self.state;
             write!(
                 out,
-                ", last-trigger = {}, starts = {starts}, last-priority = {}, plan-due = {}, gave-up = {gave_up}",
+                ", last-trigger = {}, starts = {starts}, last-priority = {}, last-outcome = {}, \
+                 plan-due = {}, gave-up = {gave_up}, awaits-budget = {awaits_budget}",
                 or_none(last_trigger.map(lower)),
                 lower(last_priority),
+                or_none(last_outcome),
                 instant(plan_due)
             )?;
         }

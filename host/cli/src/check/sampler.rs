@@ -92,6 +92,8 @@ impl Sampler {
             starts: self.count() as u16,
             last_priority: self.one_of(&PRIORITIES),
             plan_due: if self.random.bool() { self.earlier() } else { Some(self.now + self.span()) },
+            last_outcome: (self.random.u8(..8) > 0).then(|| self.one_of(&OUTCOMES)),
+            awaits_budget: self.random.u8(..4) == 0,
             gave_up: self.random.u8(..8) == 0,
         }
     }

@@ -83,6 +83,8 @@ impl Version {
     pub fn change_since(&self, saved: &Self, metadata: &ObjectMeta) -> Option<Cause> {
         if self.head.ends_with(DELETING) && !(saved.head.ends_with(DELETING) && self.uid() == saved.uid()) {
             Some(Cause::Deleted)
+        } else if self.uid() != saved.uid() {
+            Some(Cause::Created)
         } else if self.head != saved.head || self.body != saved.body {
             Some(Cause::Changed)
         } else if self.metadata != saved.metadata {

@@ -22,6 +22,7 @@ pub fn on_event(arrival: &Arrival) -> Plan {
         urgency: if is_edit || arrival.cause == Cause::Deleted { Urgency::Early } else { Urgency::Wait },
         priority: Priority::Normal,
         absorbs_repeats: false,
+        hastens: false,
     }
 }
 

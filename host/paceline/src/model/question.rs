@@ -27,8 +27,10 @@ pub struct KeyState {
     pub last_trigger: Option<Trigger>,
     pub starts: u16,
     pub last_priority: Priority,
+    pub last_outcome: Option<Outcome>,
     pub plan_due: Option<Instant>,
     pub gave_up: bool,
+    pub awaits_budget: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +93,8 @@ pub struct Plan {
     pub urgency: Urgency,
     pub priority: Priority,
     pub absorbs_repeats: bool,
+    /// From `context.hasten`.
+    pub hastens: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

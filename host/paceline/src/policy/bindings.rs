@@ -48,13 +48,14 @@ same_cases!(fn cause(Cause) -> types::Cause {
     Listed, Created, Changed, Metadata, Status, Related, Resync, Deleted
 });
 
-pub(super) fn plan(verdict: dedup::Verdict) -> Option<Plan> {
+pub(super) fn plan(verdict: dedup::Verdict, requests: &Requests) -> Option<Plan> {
     let dedup::Verdict::Run(plan) = verdict else { return None };
     Some(Plan {
         due: Instant::from_nanos(plan.due),
         urgency: urgency(plan.urgency),
         priority: priority(plan.priority),
         absorbs_repeats: plan.absorbs_repeats,
+        hastens: requests.hastens,
     })
 }
 
@@ -99,17 +100,21 @@ pub(super) fn start(start: &Start) -> limit::Start {
     }
 }
 
+pub(super) fn outcome(outcome: Outcome) -> types::Outcome {
+    match outcome {
+        Outcome::Succeeded => types::Outcome::Succeeded,
+        Outcome::Waiting | Outcome::Deferred | Outcome::Cancelled => types::Outcome::Waiting,
+        Outcome::Failed => types::Outcome::Failed,
+        Outcome::Throttled => types::Outcome::Throttled,
+        Outcome::Terminal => types::Outcome::Terminal,
+    }
+}
+
 pub(super) fn finished(run: &FinishedRun) -> types::FinishedRun {
     types::FinishedRun {
         ended: run.ended.as_nanos(),
         took: nanos(run.took),
-        outcome: match run.outcome {
-            Outcome::Succeeded => types::Outcome::Succeeded,
-            Outcome::Waiting | Outcome::Deferred | Outcome::Cancelled => types::Outcome::Waiting,
-            Outcome::Failed => types::Outcome::Failed,
-            Outcome::Throttled => types::Outcome::Throttled,
-            Outcome::Terminal => types::Outcome::Terminal,
-        },
+        outcome: outcome(run.outcome),
         cost: run.cost,
         failures: run.failures,
         attempts: run.attempts,

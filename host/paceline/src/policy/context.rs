@@ -8,7 +8,7 @@ use wasmtime::{Result, StoreContextMut};
 
 use super::bindings::context::{Level, Memo as Words};
 use super::bindings::types::Scope;
-use super::bindings::{scope, trigger, wit_priority};
+use super::bindings::{outcome, scope, trigger, wit_priority};
 use super::fault::Fault;
 use super::frame::Frame;
 use super::memos::Memo;
@@ -45,6 +45,12 @@ pub(super) fn define(mut context: LinkerInstance<'_, Frame>) -> Result<()> {
     context.func_wrap("last-priority", |store, ()| of_key(store, |key| wit_priority(key.last_priority)))?;
     context.func_wrap("plan-due", |store, ()| of_key(store, |key| key.plan_due.map(Instant::as_nanos)))?;
     context.func_wrap("gave-up", |store, ()| of_key(store, |key| key.gave_up))?;
+    context.func_wrap("last-outcome", |store, ()| of_key(store, |key| key.last_outcome.map(outcome)))?;
+    context.func_wrap("awaits-budget", |store, ()| of_key(store, |key| key.awaits_budget))?;
+    context.func_wrap("hasten", |mut store, ()| {
+        store.data_mut().charge(0)?.requests.hastens = true;
+        Ok(())
+    })?;
     context.func_wrap("give-up", |mut store, ()| {
         store.data_mut().charge(0)?.requests.gives_up = true;
         Ok(())

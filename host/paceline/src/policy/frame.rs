@@ -35,9 +35,10 @@ pub(super) struct Frame {
     growth_left: usize,
 }
 
-/// What a backoff policy has added to its answer through `context`, in the decision in hand.
+/// What a policy has added to its answer through `context`, in the decision in hand.
 #[derive(Default)]
 pub(super) struct Requests {
+    pub hastens: bool,
     pub gives_up: bool,
     pub earliest: Option<Duration>,
     pub advances: u32,

@@ -113,7 +113,7 @@ impl Instance {
     pub fn on_event(&mut self, about: About<'_>, arrival: &Arrival) -> Result<Option<Plan>, Mishap> {
         let Exports::Dedup { on_event, .. } = self.exports else { unreachable!("not a dedup policy") };
         let (verdict,) = self.decide(on_event, Some(about), arrival.now, (bindings::event(arrival),))?;
-        Ok(bindings::plan(verdict))
+        Ok(bindings::plan(verdict, &self.frame().requests))
     }
 
     #[inline]

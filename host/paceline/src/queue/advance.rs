@@ -1,6 +1,6 @@
 //! Retries that wait for a shared budget, and that `backoff` may bring forward when other retries succeed.
 //!
-//! Saved state keeps such a timer, but not that it may be advanced.
+//! Saved state does not keep how far a timer may be advanced, so a restore asks `backoff` again.
 
 use super::entry::TimerKind;
 use super::{BATCH, Queue};
@@ -12,24 +12,31 @@ impl Queue {
     pub(super) fn set_timer(&mut self, id: Id, from: Instant, timer: Option<Timer>) {
         let at = timer.map(|timer| from + timer.after);
         // An early run that keeps the timer keeps the key's place too.
-        if at != self.keys[id].timer {
+        let is_kept = timer.is_some_and(|timer| !timer.gives_up) && at == self.keys[id].timer;
+        if !(is_kept && self.keys[id].is_failing()) {
             self.disallow_advance(id);
-        }
-        if let Some((at, earliest)) = at.zip(timer.and_then(|timer| timer.earliest)) {
-            self.advanceable.insert((at, id), from + earliest);
         }
         let entry = &mut self.keys[id];
         entry.timer = at;
         entry.timer_priority = timer.map(|timer| timer.priority).unwrap_or_default();
-        let gives_up = entry.is_failing() && timer.is_some_and(|timer| timer.gives_up);
-        entry.timer_kind = if gives_up { TimerKind::Resync } else { TimerKind::Backoff };
         entry.backoff_epoch = self.backoff_epoch;
+        entry.timer_kind = match timer.filter(|_| entry.is_failing()) {
+            Some(Timer { gives_up: true, .. }) => TimerKind::Resync,
+            Some(Timer { after, earliest: Some(earliest), .. }) => {
+                self.advanceable.insert((from + after, id), from + earliest);
+                TimerKind::Budgeted
+            }
+            Some(_) if entry.timer_kind == TimerKind::Budgeted => TimerKind::Budgeted,
+            _ => TimerKind::Backoff,
+        };
     }
 
-    /// It must come before the key's timer changes, or the key is forgotten.
+    /// Makes the key's timer an ordinary one. It must come before the timer changes, or the key is forgotten.
     #[inline]
     pub(super) fn disallow_advance(&mut self, id: Id) {
-        if let Some(at) = self.keys[id].timer.filter(|_| !self.advanceable.is_empty()) {
+        let entry = &mut self.keys[id];
+        if let (TimerKind::Budgeted, Some(at)) = (entry.timer_kind, entry.timer) {
+            entry.timer_kind = TimerKind::Backoff;
             self.advanceable.remove(&(at, id));
         }
     }
@@ -38,7 +45,7 @@ impl Queue {
     pub(super) fn advance_retries(&mut self, now: Instant, count: u32) {
         for _ in 0..count.min(BATCH as u32) {
             let Some((&(at, id), &earliest)) = self.advanceable.range((now, Id::MAX)..).next() else { break };
-            self.disallow_advance(id);
+            self.advanceable.remove(&(at, id));
             self.keys[id].timer = Some(earliest.clamp(now, at));
             self.reschedule(now, id);
         }

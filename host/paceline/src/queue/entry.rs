@@ -52,12 +52,12 @@ pub struct Entry {
 /// What is known of whether the key's object exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// Only `related` events have named it, or the reconciler has said that it is gone.
+    /// It has not been live, or the reconciler has said that it is gone.
     Absent,
     Live,
     /// It was live in saved state, and no source has named it since.
     Unlisted,
-    /// A source has said so.
+    /// It was live until a source said so.
     Deleted,
 }
 
@@ -94,6 +94,8 @@ impl FlightIndex {
 pub enum TimerKind {
     /// A retry, or a healthy key's next run.
     Backoff,
+    /// A retry that waits for a shared budget, or did until it was advanced.
+    Budgeted,
     /// `backoff` gave up on the key, and set the timer only as a resync.
     Resync,
     /// An operator released the key.
@@ -221,7 +223,9 @@ impl Entry {
             starts: self.starts,
             last_priority: self.last_priority,
             plan_due: self.counting_plan().map(|plan| plan.due),
+            last_outcome: self.last_run.map(|_| self.outcome),
             gave_up: self.has_given_up(),
+            awaits_budget: self.timer_kind == TimerKind::Budgeted,
         };
         About {
             key: &self.key,

@@ -36,9 +36,10 @@ impl Queue {
             Err(vacancy) => self.add(vacancy, event.key.clone()),
         };
         let self_caused = event.self_caused;
-        let presence = self.keys[id].presence;
+        if self.keys[id].is_replaced_by(&event) {
+            self.start_afresh(now, id, judge);
+        }
         let (cause, looks_different) = self.take_note(id, event);
-        self.start_afresh_if_recreated(now, id, presence, cause, judge);
         self.cancel_run(id, cause, self_caused);
 
         let entry = &self.keys[id];
@@ -84,11 +85,25 @@ impl Queue {
     fn take_note(&mut self, id: Id, event: Event) -> (Cause, bool) {
         let entry = &mut self.keys[id];
         let saved = entry.extras.as_ref().filter(|_| event.cause == Cause::Listed);
-        let cause = saved.and_then(|saved| saved.change_in(&event)).unwrap_or(event.cause);
+        let cause = match saved.and_then(|saved| saved.change_in(&event)) {
+            Some(change) => change,
+            // With no version to say otherwise, an object that is listed after its deletion is another one.
+            None if (event.cause, entry.presence) == (Cause::Listed, Presence::Deleted)
+                && event.version.is_none() =>
+            {
+                Cause::Changed
+            }
+            None => event.cause,
+        };
 
         let was_live = entry.is_live();
         if event.cause != Cause::Related {
-            entry.presence = if cause == Cause::Deleted { Presence::Deleted } else { Presence::Live };
+            entry.presence = match (cause, entry.presence) {
+                // A stream of deletions alone must not keep clearing the memos that limit it.
+                (Cause::Deleted, Presence::Absent) => Presence::Absent,
+                (Cause::Deleted, _) => Presence::Deleted,
+                _ => Presence::Live,
+            };
             if let Place::Running(flight) = entry.place {
                 let flight = self.flights[flight.get()].as_mut().expect("a running key has a flight");
                 flight.deleted |= cause == Cause::Deleted;
@@ -118,27 +133,11 @@ impl Queue {
         (cause, looks_different)
     }
 
-    /// A new object inherits neither the memos of its predecessor nor the pause that they led to. A key that
-    /// was `absent` may have been deleted and forgotten, so there a creation is enough.
-    fn start_afresh_if_recreated(
-        &mut self,
-        now: Instant,
-        id: Id,
-        before: Presence,
-        cause: Cause,
-        judge: &mut impl Judge,
-    ) {
-        let entry = &self.keys[id];
-        let is_new_object = match before {
-            Presence::Deleted => entry.is_live(),
-            Presence::Absent => cause == Cause::Created,
-            Presence::Live | Presence::Unlisted => false,
-        };
-        if is_new_object {
-            judge.forget_memos(id, &entry.key);
-            if matches!(entry.place, Place::Paused { .. }) {
-                self.stop_waiting(now, id);
-            }
+    /// A new object inherits neither the memos of its predecessor nor the pause that they led to.
+    fn start_afresh(&mut self, now: Instant, id: Id, judge: &mut impl Judge) {
+        judge.forget_memos(id, &self.keys[id].key);
+        if matches!(self.keys[id].place, Place::Paused { .. }) {
+            self.stop_waiting(now, id);
         }
     }
 
@@ -165,7 +164,10 @@ impl Queue {
             since: arrival.now,
             urgent_since: (plan.urgency > Urgency::Wait).then_some(arrival.now),
         };
-        let merged = Pending::merge(entry.plan, newer);
+        let mut merged = Pending::merge(entry.plan, newer);
+        if plan.hastens {
+            merged.due = merged.due.min(newer.due);
+        }
         // A repeat of an earlier kind would have something to add again.
         let moved = entry.plan.is_some_and(|older| {
             older.cause != merged.cause || older.due.max(arrival.now) != merged.due.max(arrival.now)
@@ -177,6 +179,22 @@ impl Queue {
             entry.repeats.insert(self.dedup_epoch, arrival.cause, arrival.self_caused);
         }
         entry.plan = Some(merged);
+    }
+}
+
+impl Entry {
+    /// Whether `event` tells of a new object under this key.
+    fn is_replaced_by(&self, event: &Event) -> bool {
+        match self.presence {
+            Presence::Deleted => !matches!(event.cause, Cause::Related | Cause::Deleted),
+            _ if event.cause != Cause::Created => false,
+            // It may have been deleted and forgotten.
+            Presence::Absent => true,
+            // The source missed the deletion, unless it is only repeating itself.
+            Presence::Live | Presence::Unlisted => {
+                version_of(self).zip(event.version.as_ref()).is_some_and(|(old, new)| old != new)
+            }
+        }
     }
 }
 

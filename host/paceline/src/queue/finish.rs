@@ -139,6 +139,10 @@ impl Queue {
         if run.backoff_left.is_none() {
             entry.last_delay_nanos = timer.map_or(0, |timer| nanos(timer.after));
         }
+        if run.hint.is_some() || run.outcome == Outcome::Throttled {
+            // How far the old timer could be advanced took no account of what this run was told.
+            self.disallow_advance(id);
+        }
         self.set_timer(id, now, timer);
         self.keys[id].timer
     }

@@ -102,6 +102,7 @@ impl Queue {
 
     /// The part of a release that waits for the end of a run. Follow it with `reschedule`.
     pub(super) fn reset_backoff(&mut self, now: Instant, id: Id) {
+        self.disallow_advance(id);
         self.set_timer(id, now, Some(Timer::new(Duration::ZERO, Priority::Normal)));
         let entry = &mut self.keys[id];
         entry.timer_kind = TimerKind::Release;

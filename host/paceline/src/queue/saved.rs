@@ -45,6 +45,8 @@ enum SavedTimer {
     Stale,
     /// The key has given up.
     Resync,
+    /// It waits for a shared budget.
+    Budgeted,
 }
 
 /// What a journal tells of a key's runs since the state was saved.
@@ -199,6 +201,7 @@ impl Queue {
                 outcome: entry.outcome,
                 error: entry.error.clone(),
                 timer: match (entry.backoff_epoch == self.backoff_epoch, entry.timer_kind) {
+                    (_, TimerKind::Budgeted) => SavedTimer::Budgeted,
                     (false, _) => SavedTimer::Stale,
                     (true, TimerKind::Resync) => SavedTimer::Resync,
                     (true, _) => SavedTimer::Retry,
@@ -246,10 +249,12 @@ impl Queue {
         if let Some(failure) = saved.failure {
             (entry.failed_at, entry.failure_millis) = (failure.at, failure.millis);
             (entry.outcome, entry.error) = (failure.outcome, failure.error);
-            if failure.timer == SavedTimer::Resync {
-                entry.timer_kind = TimerKind::Resync;
+            match failure.timer {
+                SavedTimer::Resync => entry.timer_kind = TimerKind::Resync,
+                SavedTimer::Budgeted => entry.timer_kind = TimerKind::Budgeted,
+                SavedTimer::Retry | SavedTimer::Stale => {}
             }
-            let is_stale = failure.timer == SavedTimer::Stale || !same_backoff;
+            let is_stale = matches!(failure.timer, SavedTimer::Stale | SavedTimer::Budgeted) || !same_backoff;
             entry.backoff_epoch = self.backoff_epoch.wrapping_sub(is_stale.into());
         }
         Some(id)

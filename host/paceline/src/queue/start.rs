@@ -192,8 +192,10 @@ impl Queue {
         let entry = &mut self.keys[id];
         entry.starts = entry.starts.wrapping_add(1);
         entry.last_trigger = Some(flight.trigger());
-        // A timer that has not fired counts too, or one `resync` event would leave a key's polls low for good.
-        let priority = flight.served.map(|plan| plan.priority).max(entry.timer.map(|_| entry.timer_priority));
+        // An early run stands in for the retry, so it does not lower the priority of those that follow.
+        let is_for_timer = entry.timer_has_fired(flight.started) || entry.is_failing();
+        let by_timer = entry.timer.filter(|_| is_for_timer).map(|_| entry.timer_priority);
+        let priority = flight.served.map(|plan| plan.priority).max(by_timer);
         entry.last_priority = priority.unwrap_or(entry.last_priority);
         let started = Started {
             key: entry.key.clone(),

@@ -23,7 +23,7 @@ use super::pool::{MemberInfo, PoolView};
 use super::recipe::Recipe;
 use super::slot::Slot;
 use super::source::Policy;
-use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Labels, Plan, Start, Timer, Trigger};
+use crate::model::{About, Admission, Arrival, FinishedRun, Instant, Labels, Plan, Start, Timer};
 
 /// One started policy, with its memos, its spare instance and its fault history.
 ///
@@ -150,7 +150,7 @@ impl Guest {
     /// Asks a backoff policy. A replay's memo writes are dropped.
     #[inline]
     pub fn after_run(&mut self, about: About<'_>, run: &FinishedRun) -> Result<Option<Timer>, Fault> {
-        if self.active.ignores(run) && about.state.last_trigger != Some(Trigger::Retry) {
+        if self.active.ignores(run) && !about.state.awaits_budget {
             return Ok(None);
         }
         self.ask_backoff(about, run)

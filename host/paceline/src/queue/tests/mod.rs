@@ -66,7 +66,8 @@ impl Bench {
     }
 
     fn plan(&mut self, event: Event, urgency: Urgency, priority: Priority) {
-        self.judge.plan = Some(Plan { due: self.now, urgency, priority, absorbs_repeats: true });
+        self.judge.plan =
+            Some(Plan { due: self.now, urgency, priority, absorbs_repeats: true, hastens: false });
         self.queue.handle_event(self.now, event, &mut self.judge).unwrap();
     }
 

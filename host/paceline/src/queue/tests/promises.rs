@@ -31,7 +31,13 @@ impl Judge for Whimsy {
         self.accepted = self.random.u8(..5) > 0 && !self.is_calm;
         let urgency = self.random.choice([Urgency::Wait, Urgency::Early, Urgency::Fresh]).unwrap();
         let (due, priority) = (arrival.now + self.span(), self.priority());
-        self.accepted.then(|| Plan { due, urgency, priority, absorbs_repeats: self.random.bool() })
+        self.accepted.then(|| Plan {
+            due,
+            urgency,
+            priority,
+            absorbs_repeats: self.random.bool(),
+            hastens: self.random.bool(),
+        })
     }
 
     fn admit(&mut self, _: About<'_>, start: &Start) -> Option<Pause> {

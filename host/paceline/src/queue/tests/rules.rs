@@ -36,7 +36,8 @@ fn an_object_that_comes_back_is_live_although_its_event_is_a_repeat() {
 fn a_plan_is_cut_to_max_delay_from_its_oldest_event() {
     let mut bench = Bench::new();
     let (urgency, priority) = (Urgency::Early, Priority::Normal);
-    bench.judge.plan = Some(Plan { due: Instant::MAX, urgency, priority, absorbs_repeats: false });
+    bench.judge.plan =
+        Some(Plan { due: Instant::MAX, urgency, priority, absorbs_repeats: false, hastens: false });
     for seconds in [0, 500, 999] {
         bench.queue.handle_event(at(seconds), Event::new("a", Cause::Changed), &mut bench.judge).unwrap();
     }

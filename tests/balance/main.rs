@@ -6,6 +6,7 @@ mod faults;
 mod hashing;
 mod health;
 mod latency;
+mod max_load;
 mod members;
 mod nginx;
 mod proxy;

@@ -1,9 +1,11 @@
 //! What the standard balancing policies share.
 
+mod bounded;
 mod crc32;
 mod rotation;
 mod usable;
 
+pub use bounded::LoadBound;
 pub use crc32::Crc32;
 pub use rotation::Rotation;
 pub use usable::{in_order, nth_usable, usable_by_hash};

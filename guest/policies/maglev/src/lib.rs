@@ -2,13 +2,13 @@
 
 mod table;
 
-use balancing::{Rotation, usable_by_hash};
+use balancing::{LoadBound, Rotation, usable_by_hash};
 use paceline_policy::{Balance, Context, Excluded, Member, Pool, Request, Slot, export};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 const LARGEST_TABLE: u32 = 1_000_003;
-/// Bounds a pick's work when nearly all of the table is excluded.
+/// Bounds a pick's work when nearly all of the table is excluded or full.
 const LONGEST_WALK: usize = 2048;
 
 #[derive(Deserialize, JsonSchema)]
@@ -16,6 +16,11 @@ const LONGEST_WALK: usize = 2048;
 struct Maglev {
     /// A prime, up to 1000003, and best a hundred times the members or more. Changing it moves every key.
     table_size: u32,
+    /// The most calls in flight on a member, as a multiple of its share by weight: 1 or more, such as 1.25.
+    /// The keys of a full member go to the next. With none, there is no bound.
+    max_load: Option<f64>,
+    #[serde(skip)]
+    bound: Option<LoadBound>,
     #[serde(skip)]
     table: Vec<u32>,
     #[serde(skip)]
@@ -26,20 +31,30 @@ struct Maglev {
 
 impl Default for Maglev {
     fn default() -> Self {
-        Self { table_size: 65_537, table: Vec::new(), members: 0, rotation: Rotation::default() }
+        Self {
+            table_size: 65_537,
+            max_load: None,
+            bound: None,
+            table: Vec::new(),
+            members: 0,
+            rotation: Rotation::default(),
+        }
     }
 }
 
 impl Maglev {
-    /// Neighbouring slots have unrelated owners, so an excluded member's keys spread over all the others.
-    fn owner(&self, key: &[u8], excluded: &Excluded) -> Option<usize> {
-        let hash = table::hash(key);
-        let (before, rest) = self.table.split_at(hash.checked_rem(self.table.len() as u64)? as usize);
-        let mut owners = rest.iter().chain(before).take(LONGEST_WALK).map(|&owner| owner as usize);
-        owners
+    fn owner(&self, hash: u64, excluded: &Excluded) -> Option<usize> {
+        owners_from(&self.table, hash)
             .find(|&index| !excluded.contains(index))
             .or_else(|| usable_by_hash(hash as u32, self.members, excluded))
     }
+}
+
+/// The owners of the slots from that of `hash` on. Neighbouring slots have unrelated owners, so the keys of a
+/// member that is excluded or full spread over all the others.
+fn owners_from(table: &[u32], hash: u64) -> impl Iterator<Item = usize> {
+    let (before, rest) = table.split_at(hash.checked_rem(table.len() as u64).unwrap_or(0) as usize);
+    rest.iter().chain(before).take(LONGEST_WALK).map(|&owner| owner as usize)
 }
 
 fn is_prime(number: u32) -> bool {
@@ -48,6 +63,7 @@ fn is_prime(number: u32) -> bool {
 
 impl Balance for Maglev {
     fn configure(&mut self, _: Slot, _: &mut Context) -> Result<(), String> {
+        self.max_load.map_or(Ok(()), LoadBound::check)?;
         let size = self.table_size;
         match (size..=LARGEST_TABLE).find(|&size| is_prime(size)) {
             Some(prime) if prime == size => Ok(()),
@@ -65,6 +81,7 @@ impl Balance for Maglev {
             ));
         }
         self.table = table::fill(&members, self.table_size);
+        self.bound = self.max_load.map(|max_load| LoadBound::new(max_load, &members));
         self.members = members.len();
         self.rotation = Rotation::new(&members);
         Ok(())
@@ -72,10 +89,13 @@ impl Balance for Maglev {
 
     fn pick(&mut self, request: &Request, pool: &Pool, _: &mut Context) -> Option<usize> {
         let excluded = pool.excluded();
-        request
-            .hash_key()
-            .and_then(|key| self.owner(key, &excluded))
-            .or_else(|| self.rotation.next(&excluded))
+        let hash = request.hash_key().map(table::hash);
+        let owner = hash.and_then(|hash| self.owner(hash, &excluded));
+        let Some(bound) = &self.bound else {
+            return owner.or_else(|| self.rotation.next(&excluded));
+        };
+        let onward = hash.into_iter().flat_map(|hash| owners_from(&self.table, hash));
+        bound.pick(owner.into_iter().chain(onward), &mut self.rotation, pool, &excluded)
     }
 
     fn places(&self) -> Vec<i64> {

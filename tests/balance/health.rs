@@ -7,7 +7,7 @@ use paceline::balance::{Call, Health, Member, MemberState, PickError, Pool};
 use paceline::config::Config;
 use serde::Deserialize;
 
-use crate::support::{Rig, config, member, named, numbered};
+use crate::support::{POLICIES, Rig, config, member, named, numbered};
 
 fn rig(health: &str, members: Vec<Member>) -> Rig {
     Rig::new(&config(&format!("[health]\n{health}")), members)
@@ -77,8 +77,11 @@ fn no_more_than_the_share_is_ejected() {
     for (count, health, expected) in [
         (1, "", 0),
         (2, "", 1),
-        (19, "", 1),
-        (30, "", 3),
+        (3, "", 1),
+        (4, "", 2),
+        (19, "", 9),
+        (19, "max_ejected = 0.1", 1),
+        (30, "max_ejected = 0.1", 3),
         (100, "max_ejected = 0.29", 29),
         (9, "max_ejected = 0", 0),
         (9, "failures = 0", 0),
@@ -89,6 +92,34 @@ fn no_more_than_the_share_is_ejected() {
             rig.finish(ticket, Outcome::Failed);
         }
         assert_eq!(count - rig.status().usable, expected, "{count} members with {health:?}");
+    }
+}
+
+#[test]
+fn every_dead_member_is_ejected_up_to_half_of_the_pool() {
+    for name in POLICIES {
+        for (members, dead) in [("ab", "a"), ("abcd", "bd"), ("abcde", "ab"), ("abcdefghij", "cfj")] {
+            let mut rig = Rig::new(&config(&format!("balance.policy = '{name}'")), named(members));
+            let mut failed = 0;
+            for key in 0..500 {
+                failed += usize::from(dead.contains(&rig.call_failing_on(&format!("key-{key}"), dead)));
+            }
+            // `ewma` shuns a member that fails before it can be ejected.
+            assert!(name == "ewma" || ejected(&mut rig) == dead, "{name} over {members}");
+            assert!(failed <= 5 * dead.len(), "{name} over {members} failed {failed} calls");
+        }
+    }
+}
+
+#[test]
+fn a_pool_in_which_all_fail_still_serves() {
+    for members in ["a", "ab", "abc", "abcd", "abcde"] {
+        let mut rig = rig("", named(members));
+        for key in 0..200 {
+            rig.call_failing_on(&format!("key-{key}"), members);
+            rig.wait(1);
+            assert!(rig.status().usable >= members.len().div_ceil(2), "{members}");
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod backend;
+mod bad_keys;
 mod faults;
 mod hashing;
 mod health;
@@ -10,6 +11,7 @@ mod max_load;
 mod members;
 mod nginx;
 mod proxy;
+mod rests;
 mod run_http;
 mod scale;
 mod service;

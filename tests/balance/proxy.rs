@@ -162,7 +162,7 @@ async fn a_cookie_keeps_a_client_on_its_backend_until_that_leaves() {
 }
 
 #[tokio::test]
-async fn a_backend_that_refuses_connections_costs_no_request_and_is_ejected() {
+async fn a_backend_that_refuses_connections_costs_no_request_and_is_soon_passed_over() {
     let (_socket, closed) = refusing();
     let dead = Member::new(closed.to_string());
     let proxy = Proxy::start("health.eject_for = '1h'", &[dead.clone(), saying("a").await]).await;

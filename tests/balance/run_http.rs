@@ -1,5 +1,6 @@
 //! `paceline run --http`, against backends on loopback.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -168,7 +169,7 @@ fn a_url_that_refuses_connections_fails_no_run_and_is_ejected() {
 fn a_url_whose_runs_time_out_is_ejected() {
     let hung = Backend::start(|_, _| Body::from_stream(stream::pending::<Result<String, Infallible>>()));
     let well = Backend::start(|_, _| ());
-    let settings = "workers = 1\ntimeout = '2s'\n[health]\nfailures = 1\nmax_ejected = 1\neject_for = '1h'";
+    let settings = "workers = 2\ntimeout = '2s'\n[health]\nfailures = 1\nmax_ejected = 1\neject_for = '1h'";
     let (mut process, _folder) = start_once(settings, &[hung.url(), well.url()], &many_keys(4));
     process.wait_for_log("ejected for 1h");
     // A connection that closes ends the wait for its answer.
@@ -278,17 +279,32 @@ fn a_url_that_answers_503_with_no_real_wait_is_ejected() {
         let settings = "workers = 1\n[health]\nfailures = 1\nmax_ejected = 1\neject_for = '1h'";
         let _running = start_once(settings, &[down.url(), well.url()], &many_keys(20));
         wait_for("every key", || (down.keys().len() + well.keys().len() >= 20).then_some(()));
-        assert_eq!(down.keys().len(), 1);
+        assert_eq!(down.keys().iter().collect::<BTreeSet<_>>().len(), 2, "ejection takes two keys");
     }
 }
 
 #[test]
-fn a_url_that_is_down_for_maintenance_is_passed_over() {
-    let down = Backend::start(|_, _| (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "3600")]));
-    let well = Backend::start(|_, _| ());
-    let _running = start_once("workers = 1", &[down.url(), well.url()], &many_keys(20));
-    wait_for("every key", || (down.keys().len() + well.keys().len() == 20).then_some(()));
-    assert_eq!(down.keys().len(), 1);
+fn one_key_that_fails_everywhere_ejects_no_url() {
+    let backends = [(); 2].map(|()| Backend::start(|_, _| StatusCode::INTERNAL_SERVER_ERROR));
+    let settings =
+        "[backoff]\npolicy = 'exponential'\nsettings = { base = '1ms', max = '2ms', max_attempts = 20 }";
+    let (code, log) = run_once(settings, &backends.each_ref().map(Backend::url), "bad\n");
+    assert!(code == 1 && !log.contains("ejected"), "{log}");
+    assert!(backends.iter().all(|backend| backend.keys().len() > 5));
+}
+
+#[test]
+fn urls_that_answer_with_retry_after_rest() {
+    let resting = [
+        Backend::start(|_, _| (StatusCode::SERVICE_UNAVAILABLE, [(RETRY_AFTER, "3600")])),
+        Backend::start(|_, _| (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "3600")])),
+        Backend::start(|_, _| (StatusCode::BAD_GATEWAY, [(RETRY_AFTER, "3600")])),
+    ];
+    let well = Backend::start(|_, _| (StatusCode::ACCEPTED, [(RETRY_AFTER, "3600")]));
+    let all = || resting.iter().chain([&well]);
+    let _running = start_once("workers = 1", &all().map(Backend::url).collect::<Vec<_>>(), &many_keys(20));
+    wait_for("every key", || (all().map(|backend| backend.keys().len()).sum::<usize>() == 20).then_some(()));
+    assert_eq!(resting.each_ref().map(|backend| backend.keys().len()), [1, 1, 1]);
 }
 
 #[test]

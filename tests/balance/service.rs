@@ -86,7 +86,7 @@ async fn throttling_by_the_standard_rules_or_the_callers_is_no_failure() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_member_that_answers_503_with_a_wait_is_passed_over_unless_most_do() {
+async fn a_member_that_throttles_or_fails_with_a_wait_rests_unless_all_do() {
     // Each member answers with the status that is its name's first three characters.
     let server = tower::service_fn(|request: Request<Empty<Bytes>>| async move {
         http::Response::builder()
@@ -102,12 +102,12 @@ async fn a_member_that_answers_503_with_a_wait_is_passed_over_unless_most_do() {
     };
     let of = |names: &[&str]| pool(in_order(), names.iter().map(|&name| Member::new(name)).collect());
 
-    let mixed = of(&["503a", "429b", "200c"]);
-    assert_eq!(picks_after(&mixed, 21).await, [1, 10, 10]);
+    let mixed = of(&["503a", "429b", "403c", "500d", "202e", "404f"]);
+    assert_eq!(picks_after(&mixed, 24).await, [1, 1, 1, 1, 10, 10]);
     tokio::time::advance(std::time::Duration::from_secs(61)).await;
-    assert_eq!(picks_after(&mixed, 21).await[0], 2);
+    assert_eq!(picks_after(&mixed, 24).await[..4], [2, 2, 2, 2]);
     assert_eq!(picks_after(&of(&["503a"]), 5).await, [5]);
-    assert!(picks_after(&of(&["503a", "503b", "200c"]), 21).await[1] >= 9);
+    assert!(picks_after(&of(&["503a", "429b"]), 20).await.iter().all(|&picks| picks >= 9));
 }
 
 #[tokio::test(start_paused = true)]
@@ -122,6 +122,23 @@ async fn a_member_that_asks_for_a_tiny_wait_is_passed_over_for_a_second() {
         tokio::time::advance(std::time::Duration::from_millis(100)).await;
     }
     assert_eq!(member(pool.status(), "a").picks, 1);
+}
+
+#[tokio::test]
+async fn the_key_of_a_route_tells_one_bad_key_from_a_bad_member() {
+    let pool = pool(in_order(), vec![Member::new("a"), Member::new("b")]);
+    let server = tower::service_fn(|_: Request<Empty<Bytes>>| async {
+        http::Response::builder().status(500).body(())
+    });
+    let client = BalanceLayer::new(pool.clone()).layer(server);
+    for _ in 0..30 {
+        drop(client.clone().oneshot(get(&Route::new().hash_key("bad"))).await.unwrap());
+    }
+    assert_eq!(pool.status().ejections, 0);
+    for _ in 0..2 {
+        drop(client.clone().oneshot(get(&Route::new().hash_key("other"))).await.unwrap());
+    }
+    assert_eq!(pool.status().ejections, 1);
 }
 
 #[tokio::test]

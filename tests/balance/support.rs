@@ -111,22 +111,21 @@ impl Rig {
 
     /// The name of the member that serves one successful call.
     pub fn call(&mut self, key: &str) -> String {
+        self.call_failing_on(key, "")
+    }
+
+    /// Makes a call that fails on the members named in `broken`, and gives its member's name.
+    pub fn call_failing_on(&mut self, key: &str, broken: &str) -> String {
         let ticket = self.start(key);
         let name = ticket.member().name().to_owned();
-        self.finish(ticket, Outcome::Succeeded);
+        self.finish(ticket, if broken.contains(&name) { Outcome::Failed } else { Outcome::Succeeded });
         name
     }
 
-    /// Makes calls that fail on the members named in `broken`, and gives the names of all, run together.
+    /// Makes calls with no key that fail on the members named in `broken`, and gives the names of all, run
+    /// together.
     pub fn calls(&mut self, count: usize, broken: &str) -> String {
-        let mut names = String::new();
-        for _ in 0..count {
-            let ticket = self.start("");
-            let name = ticket.member().name().to_owned();
-            self.finish(ticket, if broken.contains(&name) { Outcome::Failed } else { Outcome::Succeeded });
-            names += &name;
-        }
-        names
+        (0..count).map(|_| self.call_failing_on("", broken)).collect()
     }
 
     pub fn status(&mut self) -> PoolStatus {

@@ -138,13 +138,20 @@ fn a_large_pool_shows_its_ailing_members_first() {
         pick.finish(outcome);
     }
 
+    pool.pick().unwrap().report_with_wait(Outcome::Throttled, Some(std::time::Duration::from_secs(300)));
+
     let text = terminal.text("status");
-    for words in ["pool api: 49 of 50 members usable", "LATENCY\nmember-49:80 EJECTED for ", "and 40 more"] {
+    for words in [
+        "pool api: 48 of 50 members usable",
+        "LATENCY\nmember-49:80 EJECTED for ",
+        "resting for ",
+        "and 40 more",
+    ] {
         assert_says(&text, words);
     }
     let members =
         |state| terminal.metric(&format!("paceline_pool_members{{pool=\"api\",state=\"{state}\"}}"));
-    assert_eq!(["up", "ejected", "down"].map(members), [49.0, 1.0, 0.0]);
+    assert_eq!(["up", "resting", "ejected", "down"].map(members), [48.0, 1.0, 1.0, 0.0]);
     assert_eq!(terminal.get("/readyz").0, 200);
 }
 

@@ -55,7 +55,9 @@ pub fn pool(page: &mut Page, pool: &PoolStatus) {
     policies.show(page);
 
     let mut members: Vec<_> = pool.members.iter().collect();
-    members.sort_by_key(|member| (member.ejected_seconds.is_none(), member.state == MemberState::Up));
+    members.sort_by_key(|member| {
+        (member.ejected_seconds.is_none(), member.state == MemberState::Up, member.resting_seconds.is_none())
+    });
     let rows = members.iter().take(MOST_MEMBERS).map(|member| member_row(member));
     page.headed(["MEMBER", "STATE", "IN FLIGHT", "CALLS", "FAILED", "LATENCY"], rows);
     if members.len() > MOST_MEMBERS {
@@ -64,10 +66,11 @@ pub fn pool(page: &mut Page, pool: &PoolStatus) {
 }
 
 fn member_row(member: &MemberStatus) -> [String; 6] {
-    let state = match member.ejected_seconds {
+    let state = match (member.ejected_seconds, member.resting_seconds) {
         _ if member.removed => "removed".into(),
-        Some(left) => format!("EJECTED for {}", seconds(left)),
-        None => member.state.as_str().into(),
+        (Some(left), _) => format!("EJECTED for {}", seconds(left)),
+        (_, Some(left)) if member.state == MemberState::Up => format!("resting for {}", seconds(left)),
+        _ => member.state.as_str().into(),
     };
     [
         member.name.clone(),

@@ -143,10 +143,11 @@ impl Attempt {
 
     fn answered(&mut self, status: StatusCode, result: &Result<Done, Failure>) {
         self.is_answered = true;
+        let wait = result.as_ref().err().and_then(Failure::hint);
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            self.pick.report_unavailable(result.as_ref().err().and_then(Failure::hint));
+            self.pick.report_unavailable(wait);
         } else {
-            self.pick.report(result.as_ref().map_or_else(Failure::outcome, Done::outcome));
+            self.pick.report_with_wait(result.as_ref().map_or_else(Failure::outcome, Done::outcome), wait);
         }
     }
 }

@@ -14,6 +14,7 @@ use hyper_util::client::legacy::{self, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use paceline::Outcome;
 use paceline::balance::{Call, Pick, PickError, Pool};
+use paceline::throttling::retry_after;
 use tokio::net::TcpListener;
 
 use super::server::{self, Answer, text};
@@ -79,11 +80,13 @@ impl Proxy {
 }
 
 fn relay(mut response: Response<Incoming>, mut pick: Pick, token: &str) -> Answer {
-    pick.report(match response.status() {
-        StatusCode::TOO_MANY_REQUESTS => Outcome::Throttled,
-        status if status.is_server_error() => Outcome::Failed,
-        _ => Outcome::Succeeded,
-    });
+    let wait = retry_after(response.headers());
+    match response.status() {
+        StatusCode::SERVICE_UNAVAILABLE => pick.report_unavailable(wait),
+        StatusCode::TOO_MANY_REQUESTS => pick.report_with_wait(Outcome::Throttled, wait),
+        status if status.is_server_error() => pick.report_with_wait(Outcome::Failed, wait),
+        _ => pick.report(Outcome::Succeeded),
+    }
     remove_hop_by_hop(response.headers_mut());
     // A backend's HTTP/1.0 would close the client's connection.
     *response.version_mut() = Version::HTTP_11;

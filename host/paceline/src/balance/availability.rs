@@ -6,17 +6,18 @@ use crate::model::Instant;
 
 #[derive(Debug, Default)]
 pub(super) struct Availability {
-    /// When the next ejection or slow start ends, after which this is out of date.
+    /// When the next ejection, rest or slow start ends, after which this is out of date.
     pub expires: Option<Instant>,
     pub may_eject: bool,
     /// Ejected members are in use, because too few are healthy.
     pub panic: bool,
+    /// The members that are not excluded for every call. Those that rest are among them.
     pub usable: usize,
     usable_weight: u64,
     /// The usable members that are in a slow start.
     warming: Vec<SeatId>,
-    /// The usable members that are passed over because they asked for that.
-    away: Vec<SeatId>,
+    /// The indexes of the usable members that rest.
+    resting: Vec<u32>,
 }
 
 impl Availability {
@@ -48,37 +49,48 @@ impl Availability {
             let warm_at = seat.standing.warming_since.map(|since| since + health.slow_start);
             if let Some(warm_at) = warm_at.filter(|&warm_at| warm_at > now) {
                 found.warming.push(id);
-                found.expires = Some(found.expires.map_or(warm_at, |other| other.min(warm_at)));
+                found.expire_by(warm_at);
             }
-            if let Some(back_at) = seat.standing.away_until.filter(|&back_at| back_at > now) {
-                found.away.push(id);
-                found.expires = Some(found.expires.map_or(back_at, |other| other.min(back_at)));
+            if let Some(back_at) = seat.standing.rest_end(now) {
+                found.resting.push(index);
+                found.expire_by(back_at);
             }
         }
-        // When most are overloaded, sending all calls to the rest would overload those too.
-        found.away.truncate(found.usable / 2);
         found
+    }
+
+    fn expire_by(&mut self, at: Instant) {
+        self.expires = Some(self.expires.map_or(at, |other| other.min(at)));
+    }
+
+    /// How many members a new call could be given. Those that rest count only if all do.
+    pub fn pickable(&self) -> usize {
+        if self.resting.len() == self.usable { self.usable } else { self.usable - self.resting.len() }
     }
 
     pub fn any_warming(&self) -> bool {
         !self.warming.is_empty()
     }
 
-    /// Whether [`Self::resting`] can name any member.
-    pub fn any_may_rest(&self) -> bool {
-        self.any_warming() || !self.away.is_empty()
+    /// Whether a rest or a slow start may have a call pass over a usable member.
+    pub fn any_passed_over(&self) -> bool {
+        self.any_warming() || !self.resting.is_empty()
     }
 
-    /// The members that sit out the pool's next pick.
-    pub fn resting(&self, seats: &Seats, picks: u64) -> impl Iterator<Item = u32> {
+    /// The indexes of the usable members that rest.
+    pub fn resting(&self) -> impl Iterator<Item = u32> {
+        self.resting.iter().copied()
+    }
+
+    /// The indexes of the members whose slow start has them sit out the pool's next pick.
+    pub fn sitting_out(&self, seats: &Seats, picks: u64) -> impl Iterator<Item = u32> {
         let warming = self.warming.iter().map(|&id| &seats[id]);
-        let away = self.away.iter().map(|&id| &seats[id]);
-        warming.filter(move |seat| seat.rests_until_pick > picks).chain(away).filter_map(|seat| seat.index)
+        warming.filter(move |seat| seat.skipped_until_pick > picks).filter_map(|seat| seat.index)
     }
 
     /// How many picks a member sits out after one of its own, so that it gets `warmth` of its share.
     /// Weights cannot do this: a policy learns them only when it starts, and need not heed them.
-    pub fn rest(&self, weight: u32, warmth: f64) -> u64 {
+    pub fn picks_to_sit_out(&self, weight: u32, warmth: f64) -> u64 {
         let picks_per_turn = self.usable_weight as f64 / f64::from(weight);
         (picks_per_turn * (1.0 / warmth - 1.0)).round() as u64
     }
@@ -87,8 +99,9 @@ impl Availability {
 /// Whether it is draining and still gets the calls that carry its token. Only members that are up are
 /// ejected, so this is what ends the sessions of a draining one that fails.
 pub(super) fn keeps_sessions(seat: &Seat, health: &Health) -> bool {
-    let is_failing = health.failures > 0 && seat.standing.failures >= health.failures;
-    seat.member().state == MemberState::Draining && seat.standing.ejected_until.is_none() && !is_failing
+    seat.member().state == MemberState::Draining
+        && seat.standing.ejected_until.is_none()
+        && !seat.standing.is_failing(health)
 }
 
 fn most_ejected(health: &Health, up: usize) -> usize {

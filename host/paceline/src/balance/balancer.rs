@@ -7,7 +7,9 @@ use std::time::Duration;
 use smol_str::SmolStr;
 
 use super::availability::{Availability, keeps_sessions};
+use super::call::KeyDigest;
 use super::change::{Change, Setup};
+use super::diversions::Diversions;
 use super::latency::Latency;
 use super::roster::Entry;
 use super::seats::{Seat, SeatId, Seats};
@@ -23,6 +25,7 @@ use crate::status::PolicyStatus;
 #[must_use = "the call counts as in flight until it is finished"]
 pub struct Ticket {
     seat: SeatId,
+    key: Option<KeyDigest>,
     pub(super) entry: Arc<Entry>,
     pub(super) started: Instant,
 }
@@ -34,6 +37,14 @@ impl Ticket {
     }
 }
 
+/// Why a call passes over a usable member. A call with nowhere else to go gives these up, the least first.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum PassOver {
+    SlowStart,
+    Diversion,
+    Rest,
+}
+
 /// Picks members and learns from how their calls end. It sets no timers: time is passed in.
 pub struct Balancer {
     pub(super) name: SmolStr,
@@ -43,6 +54,7 @@ pub struct Balancer {
     shadow: Option<Shadow>,
     seats: Seats,
     availability: Availability,
+    diversions: Diversions,
     /// Between picks, `loads` mirrors the listed seats and `excluded` is what `availability` found.
     view: PoolView,
     /// Room for the exclusions of one pick.
@@ -69,6 +81,7 @@ impl Balancer {
             shadow: None,
             seats: Seats::default(),
             availability: Availability::default(),
+            diversions: Diversions::default(),
             view: PoolView::default(),
             scratch: Vec::new(),
             latency: Latency::default(),
@@ -84,6 +97,10 @@ impl Balancer {
     pub(super) fn commit(&mut self, now: Instant, change: Change) -> impl Sized + use<> {
         self.now = self.now.max(now);
         let old_setup = mem::replace(&mut self.setup, change.setup);
+        // The new settings may turn ejection off, and diversions with it.
+        if old_setup.health != self.setup.health {
+            self.diversions = Diversions::default();
+        }
         let old_guest = change.guest.map(|mut guest| {
             guest.inherit(&mut self.guest);
             mem::replace(&mut self.guest, guest)
@@ -118,7 +135,8 @@ impl Balancer {
     /// Chooses a member that `call` has not tried, and counts the call as in flight.
     pub fn pick(&mut self, now: Instant, call: &mut Call<'_>) -> Result<Ticket, PickError> {
         self.advance(now);
-        let index = self.choose(call).inspect_err(|_| self.counts.unserved += 1)? as usize;
+        let (index, key) = self.choose(call).inspect_err(|_| self.counts.unserved += 1)?;
+        let index = index as usize;
         self.counts.picks += 1;
         self.in_flight += 1;
         let id = self.seats.ids()[index];
@@ -129,13 +147,14 @@ impl Balancer {
         if self.availability.any_warming()
             && let Some(warmth) = seat.standing.warmth(self.now, &self.setup.health)
         {
-            seat.rests_until_pick = self.counts.picks + self.availability.rest(seat.member().weight, warmth);
+            seat.skipped_until_pick =
+                self.counts.picks + self.availability.picks_to_sit_out(seat.member().weight, warmth);
         }
         call.tried.add(&seat.member().name);
-        Ok(Ticket { seat: id, entry: Arc::clone(&seat.entry), started: self.now })
+        Ok(Ticket { seat: id, key, entry: Arc::clone(&seat.entry), started: self.now })
     }
 
-    fn choose(&mut self, call: &Call<'_>) -> Result<u32, PickError> {
+    fn choose(&mut self, call: &Call<'_>) -> Result<(u32, Option<KeyDigest>), PickError> {
         let bytes = call.hash_key.map_or(0, <[u8]>::len);
         if bytes > Call::MAX_KEY_BYTES {
             return Err(PickError::KeyTooLong { bytes, limit: Call::MAX_KEY_BYTES });
@@ -147,35 +166,51 @@ impl Balancer {
         let draining = affinity.filter(|&index| {
             keeps_sessions(&self.seats[self.seats.ids()[index as usize]], &self.setup.health)
         });
-        if call.tried.is_empty() && !self.availability.any_may_rest() && draining.is_none() {
-            return self.ask(call.hash_key, affinity);
+        let key = KeyDigest::of(call);
+        let is_diverted = !self.diversions.members(self.now, key).is_empty();
+        if call.tried.is_empty() && !self.availability.any_passed_over() && !is_diverted && draining.is_none()
+        {
+            return Ok((self.ask(call.hash_key, affinity)?, key));
         }
-        self.exclude_for(call, affinity, draining)?;
+        self.exclude_for(call, key, affinity, draining)?;
         mem::swap(&mut self.view.excluded, &mut self.scratch);
         let chosen = self.ask(call.hash_key, affinity);
         mem::swap(&mut self.view.excluded, &mut self.scratch);
-        chosen
+        Ok((chosen?, key))
     }
 
     /// Fills `scratch` with the members that this call may not have. It may have the `draining` one.
     fn exclude_for(
         &mut self,
         call: &Call<'_>,
+        key: Option<KeyDigest>,
         affinity: Option<u32>,
         draining: Option<u32>,
     ) -> Result<(), PickError> {
-        // A rest gives way to a session that is already on the member, and to a call with nowhere else to go.
-        for heed_rests in [true, false] {
+        for least in [Some(PassOver::SlowStart), Some(PassOver::Diversion), Some(PassOver::Rest), None] {
+            let heeds = |reason| least.is_some_and(|least| reason >= least);
+            // A session stays on its member through a slow start or a rest, but not once it keeps failing there.
+            let has_no_session = |index: &u32| Some(*index) != affinity;
             self.scratch.clone_from(&self.view.excluded);
             self.scratch.retain(|&index| Some(index) != draining);
             self.scratch.extend(call.tried.iter().filter_map(|name| self.setup.roster.index_of_name(name)));
-            if heed_rests {
-                let resting = self.availability.resting(&self.seats, self.counts.picks);
-                self.scratch.extend(resting.filter(|&index| Some(index) != affinity));
+            if heeds(PassOver::SlowStart) {
+                let sitting_out = self.availability.sitting_out(&self.seats, self.counts.picks);
+                self.scratch.extend(sitting_out.filter(has_no_session));
+            }
+            if heeds(PassOver::Diversion) {
+                let names = self.diversions.members(self.now, key).iter();
+                self.scratch.extend(names.filter_map(|name| self.setup.roster.index_of_name(name)));
+            }
+            if heeds(PassOver::Rest) {
+                self.scratch.extend(self.availability.resting().filter(has_no_session));
             }
             self.scratch.sort_unstable();
             self.scratch.dedup();
             if self.scratch.len() < self.seats.ids().len() {
+                if let Some(key) = key.filter(|_| !heeds(PassOver::Diversion)) {
+                    self.diversions.start_over(key);
+                }
                 return Ok(());
             }
         }
@@ -206,7 +241,7 @@ impl Balancer {
         self.in_flight -= 1;
         self.seats[ticket.seat].in_flight -= 1;
         self.record_latency(ticket.seat, outcome, took);
-        self.record_health(ticket.seat, outcome);
+        self.record_health(ticket, outcome);
         let seat = &self.seats[ticket.seat];
         match seat.index {
             Some(index) => self.view.loads[index as usize] = seat.load(),
@@ -214,12 +249,21 @@ impl Balancer {
         }
     }
 
-    /// Has calls pass over a member for `wait`, unless they do already.
-    pub(super) fn pass_over(&mut self, now: Instant, ticket: &Ticket, wait: Duration) {
+    /// Rests a member that refused or failed a call with a `Retry-After` of `wait`. With any other outcome, the
+    /// wait is about that call alone, as when a 202 says how soon to poll.
+    pub fn rest(&mut self, now: Instant, ticket: &Ticket, outcome: Outcome, wait: Duration) {
+        if wait.is_zero() || !matches!(outcome, Outcome::Throttled | Outcome::Failed) {
+            return;
+        }
         self.advance(now);
-        let away_until = &mut self.seats[ticket.seat].standing.away_until;
-        if away_until.is_none_or(|until| until <= self.now) {
-            *away_until = Some(self.now + wait.min(self.setup.health.max_eject_for));
+        let length = wait.min(self.setup.health.longest_absence());
+        let standing = &mut self.seats[ticket.seat].standing;
+        let was_resting = standing.rest_end(self.now).is_some();
+        standing.rests_until = standing.rests_until.max(Some(self.now + length));
+        // A rest that only grew is found by the review at its old end.
+        if !was_resting {
+            let (pool, member) = (Printable(&self.name), Printable(ticket.member().name()));
+            tracing::debug!(%pool, %member, "resting for {}", humantime::format_duration(length));
             self.review();
         }
     }
@@ -239,19 +283,35 @@ impl Balancer {
         }
     }
 
-    fn record_health(&mut self, id: SeatId, outcome: Option<Outcome>) {
-        let seat = &mut self.seats[id];
+    fn record_health(&mut self, ticket: &Ticket, outcome: Option<Outcome>) {
         match outcome {
             Some(Outcome::Succeeded | Outcome::Waiting | Outcome::Terminal) => {
-                seat.standing.succeed(self.now)
-            }
-            Some(Outcome::Failed) => {
-                seat.failed_calls += 1;
-                if seat.standing.fail(&self.setup.health) && seat.is_up() && self.availability.may_eject {
-                    self.eject(id);
+                self.seats[ticket.seat].standing.succeed(self.now);
+                if let Some(key) = ticket.key {
+                    self.diversions.succeed(self.now, key, self.now + self.setup.health.eject_for);
                 }
             }
+            Some(Outcome::Failed) => self.record_failure(ticket),
             Some(Outcome::Throttled | Outcome::Deferred) | None => {}
+        }
+    }
+
+    /// Ejects the member if several keys keep failing on it, and diverts the key if it alone does.
+    fn record_failure(&mut self, ticket: &Ticket) {
+        let (seat, health) = (&mut self.seats[ticket.seat], &self.setup.health);
+        seat.failed_calls += 1;
+        if let Some(suspect) = ticket.key.filter(|&key| self.diversions.is_suspect(key)) {
+            self.diversions.divert(self.now, suspect, &seat.member().name);
+            return;
+        }
+        seat.standing.fail(ticket.key);
+        if let Some(key) = seat.standing.failing_key(health) {
+            // Where nobody may be ejected, no key is moved either. Sessions leave a draining member regardless.
+            if health.max_ejected > 0.0 || !seat.is_up() {
+                self.diversions.divert(self.now, key, &seat.member().name);
+            }
+        } else if seat.standing.is_failing(health) && seat.is_up() && self.availability.may_eject {
+            self.eject(ticket.seat);
         }
     }
 
@@ -273,7 +333,7 @@ impl Balancer {
             policy: PolicyStatus::of(&self.guest),
             shadow: self.shadow.as_ref().map(Shadow::status),
             members: Vec::new(),
-            usable: self.availability.usable,
+            usable: self.availability.pickable(),
             panic: self.availability.panic,
             in_flight: self.in_flight,
             picks: self.counts.picks,

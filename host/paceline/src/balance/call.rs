@@ -1,3 +1,6 @@
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
 use smol_str::SmolStr;
 
 /// One call, through all of its attempts. Pick with the same one again to retry: it remembers the
@@ -19,6 +22,8 @@ impl<'a> Call<'a> {
     }
 
     /// What `ketama` and `maglev` hash. For `ip-hash` it is the client's address, as text.
+    ///
+    /// Under any policy it also tells a bad key from a bad member: the failures of one key eject nobody.
     #[must_use]
     pub fn hash_key(mut self, key: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
         self.hash_key = Some(key.as_ref());
@@ -30,6 +35,17 @@ impl<'a> Call<'a> {
     pub fn affinity(mut self, token: &'a str) -> Self {
         self.affinity = Some(token);
         self
+    }
+}
+
+/// A digest of a call's hash key, by which health tells the failures of one key from those of several.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct KeyDigest(u64);
+
+impl KeyDigest {
+    /// None if the call's key is missing or empty.
+    pub fn of(call: &Call<'_>) -> Option<Self> {
+        call.hash_key.filter(|key| !key.is_empty()).map(|key| Self(FixedState::default().hash_one(key)))
     }
 }
 

@@ -11,11 +11,13 @@ use crate::config::Span;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Health {
-    /// This many failed calls in a row eject a member. Zero turns ejection off.
+    /// This many failed calls in a row eject a member, unless all had the same
+    /// [hash key](super::Call::hash_key): then only that key goes elsewhere. Zero turns both off.
     pub failures: u32,
     /// How long the first ejection lasts. The second lasts twice that, the third three times, and so on.
     pub eject_for: Duration,
-    /// The longest ejection. If `eject_for` is longer, every ejection lasts `eject_for`.
+    /// The longest ejection, and the longest rest that a member can ask for. If `eject_for` is longer, that is
+    /// the limit.
     pub max_eject_for: Duration,
     /// The share of the members, from 0 to 1, that may be ejected at once. Any share above zero lets a
     /// pool of two or more eject one.
@@ -33,7 +35,7 @@ impl Default for Health {
             failures: 5,
             eject_for: Duration::from_secs(30),
             max_eject_for: Duration::from_secs(300),
-            max_ejected: 0.1,
+            max_ejected: 0.5,
             panic_below: 0.5,
             slow_start: Duration::ZERO,
         }
@@ -41,6 +43,11 @@ impl Default for Health {
 }
 
 impl Health {
+    /// The longest that an ejection or a rest lasts.
+    pub(super) fn longest_absence(&self) -> Duration {
+        self.max_eject_for.max(self.eject_for)
+    }
+
     /// Says which setting is out of range, if one is.
     pub(crate) fn validate(&self) -> Result<(), String> {
         for (name, share) in [("max_ejected", self.max_ejected), ("panic_below", self.panic_below)] {

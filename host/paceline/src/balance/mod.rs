@@ -26,6 +26,7 @@ mod balancer;
 mod builder;
 mod call;
 mod change;
+mod diversions;
 mod error;
 mod health;
 mod latency;

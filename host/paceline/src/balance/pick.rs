@@ -17,6 +17,8 @@ use crate::model::Outcome;
 /// | `Failed` | counts toward ejection | slow, however fast it was |
 /// | `Throttled` | unchanged | slow, however fast it was |
 /// | none, or `Deferred` | unchanged | at least the time that has passed |
+///
+/// If the answer may have a `Retry-After`, use [`report_with_wait`](Self::report_with_wait).
 #[must_use = "dropping a pick ends its call"]
 pub struct Pick {
     pub(super) pool: Arc<Shared>,
@@ -53,22 +55,31 @@ impl Pick {
         self.answered_after.get_or_insert_with(|| self.pool.clock.now() - self.ticket.started);
     }
 
+    /// [Reports](Self::report) how the call went, with the wait that the answer's `Retry-After` asked for.
+    ///
+    /// After `Throttled` or `Failed` the member rests: calls go to the others for that long, up to
+    /// [`max_eject_for`](super::Health::max_eject_for). Those with its affinity token or nowhere else to go
+    /// still reach it. With any other outcome the wait is ignored.
+    pub fn report_with_wait(&mut self, outcome: Outcome, wait: Option<Duration>) {
+        self.report(outcome);
+        if let Some(wait) = wait {
+            let now = self.pool.clock.now();
+            self.pool.balancer.lock().rest(now, &self.ticket, outcome, wait);
+        }
+    }
+
     /// [Reports](Self::report) that the member cannot serve, as a 503 says, with the wait that it asked for.
     ///
-    /// With no wait, or one of zero, the call failed. Otherwise it was throttled, and calls go to the others for
-    /// that long: a second at least, and [`max_eject_for`](super::Health::max_eject_for) at most. Those with its
-    /// affinity token or nowhere else to go still reach it, and at most half of the members are passed over.
+    /// With no wait, or one of zero, the call failed. Otherwise it was throttled, and the member
+    /// [rests](Self::report_with_wait) for a second at least.
     pub fn report_unavailable(&mut self, wait: Option<Duration>) {
         /// A shorter wait would spare the member hardly a call, and still keep it from being ejected.
         const MIN_WAIT: Duration = Duration::from_secs(1);
 
-        let Some(wait) = wait.filter(|wait| !wait.is_zero()) else {
-            self.report(Outcome::Failed);
-            return;
-        };
-        self.report(Outcome::Throttled);
-        let now = self.pool.clock.now();
-        self.pool.balancer.lock().pass_over(now, &self.ticket, wait.max(MIN_WAIT));
+        match wait.filter(|wait| !wait.is_zero()) {
+            Some(wait) => self.report_with_wait(Outcome::Throttled, Some(wait.max(MIN_WAIT))),
+            None => self.report(Outcome::Failed),
+        }
     }
 }
 

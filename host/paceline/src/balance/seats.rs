@@ -26,7 +26,7 @@ pub(super) struct Seat {
     pub latency: Latency,
     pub standing: Standing,
     /// During a slow start, it is passed over until the pool has made this many picks.
-    pub rests_until_pick: u64,
+    pub skipped_until_pick: u64,
     pub picks: u64,
     pub failed_calls: u64,
     pub ejections: u64,
@@ -40,7 +40,7 @@ impl Seat {
             in_flight: 0,
             latency: Latency::default(),
             standing: Standing::default(),
-            rests_until_pick: 0,
+            skipped_until_pick: 0,
             picks: 0,
             failed_calls: 0,
             ejections: 0,

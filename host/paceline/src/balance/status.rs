@@ -21,7 +21,7 @@ pub struct PoolStatus {
     pub shadow: Option<ShadowStatus>,
     /// The members in their order, then the removed ones that still have calls in flight.
     pub members: Vec<MemberStatus>,
-    /// How many members a new call could be given.
+    /// How many members a new call could be given. Those that rest count only if all do.
     pub usable: usize,
     /// Whether ejected members are in use, because too few are healthy.
     pub panic: bool,
@@ -75,6 +75,8 @@ pub struct MemberStatus {
     pub removed: bool,
     /// What is left of its ejection.
     pub ejected_seconds: Option<f64>,
+    /// What is left of the rest that it asked for with a `Retry-After`.
+    pub resting_seconds: Option<f64>,
     /// During a slow start, the part of its full share of calls that it gets.
     pub warmth: Option<f64>,
     /// Its calls that have not ended.
@@ -103,6 +105,7 @@ impl MemberStatus {
             state: member.state,
             removed: seat.index.is_none(),
             ejected_seconds: ejected_until.map(|until| (until - now).as_secs_f64()),
+            resting_seconds: seat.standing.rest_end(now).map(|until| (until - now).as_secs_f64()),
             warmth: seat.standing.warmth(now, health).filter(|_| seat.is_up()),
             in_flight: seat.in_flight,
             latency_seconds: seat.latency.measured.map(|_| seat.latency.estimate.as_secs_f64()),

@@ -188,6 +188,9 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
     fn finish(&mut self, flight: Flight<'a>, ending: Ending) {
         let (key, deferred) = (flight.started.key.clone(), ending.outcome == Outcome::Deferred);
         if let (Some(pool), Some(ticket)) = (&mut self.pool, flight.ticket) {
+            if let Some(hint) = ending.hint {
+                pool.rest(self.now, &ticket, ending.outcome, hint);
+            }
             pool.finish(self.now, ticket, Some(ending.outcome));
         }
         for (after, news) in flight.script.echoes.iter().filter(|_| !deferred) {

@@ -2,12 +2,12 @@ use std::slice;
 
 use super::page::Page;
 use super::policies::Seat;
-use crate::balance::{MemberStatus, PoolStatus};
+use crate::balance::{MemberState, MemberStatus, PoolStatus};
 use crate::policy::Slot;
 
 pub fn write(page: &mut Page, pool: &PoolStatus) {
     let mut series = page.series([("pool", &pool.name)]);
-    for state in ["up", "ejected", "draining", "down", "removed"] {
+    for state in ["up", "resting", "ejected", "draining", "down", "removed"] {
         let members = pool.members.iter().filter(|member| state_of(member) == state).count();
         series.with("state", state).gauge("paceline_pool_members", "Members in each state.", members);
     }
@@ -29,6 +29,7 @@ fn state_of(member: &MemberStatus) -> &'static str {
     match member {
         MemberStatus { removed: true, .. } => "removed",
         MemberStatus { ejected_seconds: Some(_), .. } => "ejected",
+        MemberStatus { resting_seconds: Some(_), state: MemberState::Up, .. } => "resting",
         _ => member.state.as_str(),
     }
 }

@@ -3,7 +3,8 @@
 //! It wraps a client such as hyper's, and points each request's URI at the member that it picked. A member's
 //! address is `host:port`, or `scheme://host:port`. The call is in flight until the response's body ends.
 //! What [`Throttling`] recognises is [`Throttled`](crate::Outcome::Throttled). A 503 that asks for no wait,
-//! any other 5xx status, or an error, is a failure.
+//! any other 5xx status, or an error, is a failure. A member that throttles or fails with a wait
+//! [rests](Pick::report_with_wait) for that long.
 
 mod response;
 mod route;

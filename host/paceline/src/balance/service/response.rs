@@ -12,7 +12,7 @@ use super::BalanceError;
 use crate::balance::roster::Entry;
 use crate::balance::{Member, Pick};
 use crate::model::Outcome;
-use crate::throttling::Throttling;
+use crate::throttling::{Throttling, retry_after};
 
 /// A response extension that names the member that answered.
 #[derive(Clone, Debug)]
@@ -63,15 +63,20 @@ where
         };
         let (mut pick, throttling) = this.pick.take().expect("a future is not polled after it is ready")?;
         let answer = answer.expect("a request with a pick was sent");
-        let (outcome, wait) =
-            answer.as_ref().map_or((Outcome::Failed, None), |response| throttling.outcome(response));
-        // Other throttling is about the caller, whom another member would throttle too.
-        if answer.as_ref().is_ok_and(|response| response.status() == StatusCode::SERVICE_UNAVAILABLE) {
-            pick.report_unavailable(wait);
-        } else {
-            pick.report(outcome);
+        let mut response = match answer {
+            Ok(response) => response,
+            Err(error) => {
+                pick.finish(Outcome::Failed);
+                return Poll::Ready(Err(BalanceError::Client(error)));
+            }
+        };
+        match throttling.outcome(&response) {
+            (_, wait) if response.status() == StatusCode::SERVICE_UNAVAILABLE => {
+                pick.report_unavailable(wait)
+            }
+            (Outcome::Failed, _) => pick.report_with_wait(Outcome::Failed, retry_after(response.headers())),
+            (outcome, wait) => pick.report_with_wait(outcome, wait),
         }
-        let mut response = answer.map_err(BalanceError::Client)?;
         response.extensions_mut().insert(Served(Arc::clone(&pick.ticket.entry)));
         Poll::Ready(Ok(response.map(|body| ResponseBody { body, pick: Some(pick) })))
     }

@@ -2,13 +2,16 @@
 
 mod affinity;
 mod backend;
+mod bad_keys;
 mod faults;
 mod hashing;
 mod health;
 mod latency;
+mod max_load;
 mod members;
 mod nginx;
 mod proxy;
+mod rests;
 mod run_http;
 mod scale;
 mod service;

@@ -97,9 +97,10 @@ impl Http {
             body["object"] = serde_json::from_slice(&object)?;
         }
         let (body, key) = (serde_json::to_vec(&body)?, run.key().to_owned());
+        let is_cancelled = run.cancellation_check();
         let mut run = Some(run);
         let mut call = Call::new().hash_key(&key);
-        let mut attempt = Attempt::new(self.pool.pick_for(&mut call)?);
+        let mut attempt = Attempt::new(self.pool.pick_for(&mut call)?, &is_cancelled);
         let mut attempts = 1;
         loop {
             let name = attempt.pick.member().name();
@@ -125,36 +126,39 @@ impl Http {
                 return Err(failure);
             };
             tracing::warn!("trying another URL: {}", Printable(&failure.to_string()));
-            (attempt, attempts) = (Attempt::new(next), attempts + 1);
+            (attempt, attempts) = (Attempt::new(next, &is_cancelled), attempts + 1);
         }
     }
 }
 
 /// A pick that failed unless it is told otherwise, so that a URL whose runs time out is ejected.
-struct Attempt {
+struct Attempt<'a> {
     pick: Pick,
+    /// A run that an event cancelled says nothing about its URL.
+    is_cancelled: &'a (dyn Fn() -> bool + Sync),
     is_answered: bool,
 }
 
-impl Attempt {
-    fn new(pick: Pick) -> Self {
-        Self { pick, is_answered: false }
+impl<'a> Attempt<'a> {
+    fn new(pick: Pick, is_cancelled: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self { pick, is_cancelled, is_answered: false }
     }
 
     fn answered(&mut self, status: StatusCode, result: &Result<Done, Failure>) {
         self.is_answered = true;
+        let wait = result.as_ref().err().and_then(Failure::hint);
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            self.pick.report_unavailable(result.as_ref().err().and_then(Failure::hint));
+            self.pick.report_unavailable(wait);
         } else {
-            self.pick.report(result.as_ref().map_or_else(Failure::outcome, Done::outcome));
+            self.pick.report_with_wait(result.as_ref().map_or_else(Failure::outcome, Done::outcome), wait);
         }
     }
 }
 
-impl Drop for Attempt {
+impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if !self.is_answered {
-            self.pick.report(Outcome::Failed);
+            self.pick.report(if (self.is_cancelled)() { Outcome::Cancelled } else { Outcome::Failed });
         }
     }
 }

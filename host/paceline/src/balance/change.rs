@@ -1,6 +1,7 @@
 //! The slow half of an update or a swap, which needs no lock.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Health;
 use super::roster::Roster;
@@ -14,6 +15,8 @@ pub(super) struct Setup {
     pub policy: Policy,
     pub shadow: Option<Policy>,
     pub health: Health,
+    /// The policy file's `max_delay`, which bounds a member's `Retry-After` as it does a key's.
+    pub max_rest: Duration,
     pub host: Host,
 }
 
@@ -24,6 +27,7 @@ impl Setup {
             policy: config.balance.clone(),
             shadow: config.shadow.balance.clone(),
             health: config.health.clone(),
+            max_rest: config.max_delay,
             host: config.host(host),
         }
     }

@@ -11,7 +11,8 @@ use crate::config::Span;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Health {
-    /// This many failed calls in a row eject a member. Zero turns ejection off.
+    /// This many failed calls in a row eject a member, unless all had the same
+    /// [hash key](super::Call::hash_key): then only that key goes elsewhere. Zero turns both off.
     pub failures: u32,
     /// How long the first ejection lasts. The second lasts twice that, the third three times, and so on.
     pub eject_for: Duration,
@@ -33,7 +34,7 @@ impl Default for Health {
             failures: 5,
             eject_for: Duration::from_secs(30),
             max_eject_for: Duration::from_secs(300),
-            max_ejected: 0.1,
+            max_ejected: 0.5,
             panic_below: 0.5,
             slow_start: Duration::ZERO,
         }

@@ -81,6 +81,15 @@ impl Run {
         self.desk.cancelled(self.serial).await;
     }
 
+    /// A check that outlives this. While the run's future is being dropped, it tells a cancellation from a timeout,
+    /// which marks the run only afterwards.
+    #[cfg(feature = "internals")]
+    #[doc(hidden)]
+    pub fn cancellation_check(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let (desk, serial) = (self.desk.clone(), self.serial);
+        move || desk.is_cancelled(serial)
+    }
+
     /// Ends a run that has timed out or been cancelled with `failure` instead.
     #[cfg(feature = "internals")]
     #[doc(hidden)]

@@ -1,13 +1,20 @@
 //! The `breaker` limit and quota policy.
+//!
+//! With `scope` at `group` or `key`, each of those has one plain breaker, which is in this file. The default,
+//! `all`, is in [`tenants`]: it gives each tenant such a breaker, and adds one that they share.
+
+mod circuit;
+mod tenants;
 
 use std::num::NonZeroU32;
 
 use paceline_policy::{
-    Admission, Context, Feedback, Finished, Instant, Limit, Memo, Outcome, Pause, Scope, Slot, Span, Start,
-    export,
+    Admission, Context, Feedback, Finished, Instant, Limit, Outcome, Pause, Scope, Slot, Span, Start, export,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use crate::circuit::Circuit;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
@@ -20,10 +27,13 @@ struct Breaker {
     probe_timeout: Span,
     /// The outcomes that are failures. Any other closes it.
     fail_on: Vec<Outcome>,
-    /// What has a breaker of its own: everything together, each group, or each key or subject.
+    /// What has a breaker of its own: each group, each key or subject, or with `all` each tenant, and then an
+    /// outage of several tenants opens it for all.
     scope: Scope,
     /// After this long with no call, it is closed and its failures are forgotten.
     forget_after: Span,
+    #[serde(skip)]
+    is_quota: bool,
 }
 
 impl Default for Breaker {
@@ -35,80 +45,98 @@ impl Default for Breaker {
             fail_on: vec![Outcome::Failed, Outcome::Throttled],
             scope: Scope::All,
             forget_after: Span::from_hours(1),
+            is_quota: false,
         }
     }
 }
 
-/// A breaker with no failures has no memo.
-#[derive(Clone, Copy)]
-struct Trouble {
-    failures: u32,
-    failed_at: Instant,
-    /// While it is open, when the next probe may go.
-    next_probe: Instant,
-    probing: bool,
-}
-
-impl Memo for Trouble {
-    fn pack(self) -> [u64; 4] {
-        (self.failures, self.failed_at, self.next_probe, self.probing).pack()
-    }
-
-    fn unpack(words: [u64; 4]) -> Self {
-        let (failures, failed_at, next_probe, probing) = Memo::unpack(words);
-        Self { failures, failed_at, next_probe, probing }
-    }
-}
-
 impl Breaker {
-    fn is_open(&self, trouble: &Trouble) -> bool {
-        trouble.failures >= self.failures.get()
+    fn is_open(&self, circuit: &Circuit) -> bool {
+        circuit.failures >= self.failures.get()
     }
 
-    fn write(&self, trouble: Trouble, cx: &mut Context) {
-        cx.remember(self.scope, trouble, trouble.next_probe + self.forget_after);
+    /// Whether the call was already out when the breaker opened, and so is no probe.
+    fn began_before_opening(&self, circuit: &Circuit, run: &Finished) -> bool {
+        self.is_open(circuit) && run.ended() - run.took() <= circuit.failed_at
     }
+
+    fn probing(&self, circuit: Circuit, now: Instant) -> Circuit {
+        Circuit { next_probe: now + self.probe_timeout, probing: true, ..circuit }
+    }
+
+    fn after_failure(&self, circuit: Circuit, run: &Finished) -> Circuit {
+        Circuit {
+            failures: circuit.failures.saturating_add(1),
+            failed_at: run.ended(),
+            next_probe: run.ended() + self.open_for.max(run.hint().unwrap_or_default()),
+            probing: false,
+        }
+    }
+
+    fn write(&self, scope: Scope, circuit: Circuit, cx: &mut Context) {
+        cx.remember(scope, circuit, circuit.next_probe + self.forget_after);
+    }
+
+    /// Asks the plain breaker of `scope`.
+    fn admit_in(&self, scope: Scope, now: Instant, cx: &mut Context) -> Admission {
+        let Some(circuit) = cx.recall(scope).filter(|circuit| self.is_open(circuit)) else {
+            return Admission::Go;
+        };
+        if circuit.next_probe > now {
+            return wait(scope, circuit.next_probe, circuit.probing);
+        }
+        self.write(scope, self.probing(circuit, now), cx);
+        Admission::Go
+    }
+
+    /// Counts a call toward the plain breaker of `scope`, which has no memo while it has no failures.
+    fn count_in(&self, scope: Scope, run: &Finished, cx: &mut Context) {
+        let circuit = cx.recall::<Circuit>(scope);
+        if circuit.is_some_and(|circuit| self.began_before_opening(&circuit, run)) {
+            return;
+        }
+        if self.fail_on.contains(&run.outcome()) {
+            self.write(scope, self.after_failure(circuit.unwrap_or(Circuit::CLOSED), run), cx);
+        } else if circuit.is_some() {
+            cx.forget(scope);
+        }
+    }
+}
+
+/// A pause that the report of a probe may end, if one is out.
+fn wait(scope: Scope, until: Instant, probing: bool) -> Admission {
+    let pause = Pause::new(scope, until);
+    Admission::Wait(if probing { pause.wake_on_finish() } else { pause })
 }
 
 impl Limit for Breaker {
-    fn configure(&mut self, _: Slot, _: &mut Context) -> Result<(), String> {
+    fn configure(&mut self, slot: Slot, _: &mut Context) -> Result<(), String> {
         if self.fail_on.is_empty() || self.fail_on.contains(&Outcome::Succeeded) {
             return Err("`fail_on` must list at least one outcome, and not `succeeded`".into());
         }
         if self.open_for.is_zero() || self.probe_timeout.is_zero() || self.forget_after.is_zero() {
             return Err("`open_for`, `probe_timeout` and `forget_after` must be longer than 0s".into());
         }
+        self.is_quota = slot == Slot::Quota;
         Ok(())
     }
 
     fn admit(&self, start: &Start, cx: &mut Context) -> Admission {
-        let Some(trouble) = cx.recall(self.scope).filter(|trouble| self.is_open(trouble)) else {
-            return Admission::Go;
-        };
-        if trouble.next_probe > start.now() {
-            let pause = Pause::new(self.scope, trouble.next_probe);
-            return Admission::Wait(if trouble.probing { pause.wake_on_finish() } else { pause });
+        match self.scope {
+            Scope::All => self.admit_tenant(start.now(), cx),
+            scope => self.admit_in(scope, start.now(), cx),
         }
-        self.write(Trouble { next_probe: start.now() + self.probe_timeout, probing: true, ..trouble }, cx);
-        Admission::Go
     }
 }
 
 impl Feedback for Breaker {
     fn on_finish(&self, run: &Finished, cx: &mut Context) {
-        let trouble = cx.recall::<Trouble>(self.scope);
-        // A call that was out when it opened is no probe.
-        if trouble
-            .is_some_and(|trouble| self.is_open(&trouble) && run.ended() - run.took() <= trouble.failed_at)
+        if self.scope == Scope::All
+            && let Some(scope) = self.tenant_scope(cx)
         {
-            return;
-        }
-        if self.fail_on.contains(&run.outcome()) {
-            let failures = trouble.map_or(0, |trouble| trouble.failures).saturating_add(1);
-            let next_probe = run.ended() + self.open_for.max(run.hint().unwrap_or_default());
-            self.write(Trouble { failures, failed_at: run.ended(), next_probe, probing: false }, cx);
-        } else if trouble.is_some() {
-            cx.forget(self.scope);
+            self.count_for_tenant(scope, run, cx);
+        } else {
+            self.count_in(self.scope, run, cx);
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::{Duration, SystemTime};
 
 use paceline::Outcome;
 use paceline::config::Config;
-use paceline::internals::Instant;
+use paceline::internals::{Instant, Priority};
 use paceline::policy::internals::Host;
-use paceline::quota::internals::{AccountId, Caller, Ledger, Pass, Prepared, Report};
+use paceline::quota::internals::{AccountId, Caller, Ledger, Pass, Prepared, Rank, Report};
 use paceline::quota::{Quota, QuotaStatus, TakeError};
 
 use crate::support::config;
@@ -20,6 +20,7 @@ pub struct Bench {
     pub now: Instant,
     start: Instant,
     wants: HashMap<String, Vec<Quota>>,
+    ranks: HashMap<String, Rank>,
     /// The keys that were admitted, and when.
     pub served: Vec<(String, Duration)>,
     pub runs: usize,
@@ -45,6 +46,7 @@ impl Bench {
             now,
             start: now,
             wants: HashMap::new(),
+            ranks: HashMap::new(),
             served: Vec::new(),
             runs: 0,
         };
@@ -81,6 +83,13 @@ impl Bench {
         self.run_again(key)
     }
 
+    /// As [`Bench::run`], at this priority and in the key's group.
+    pub fn run_at(&mut self, priority: Priority, key: &str, quotas: impl IntoIterator<Item = Quota>) -> bool {
+        let group = key.split_once('/').map_or("", |(group, _)| group).into();
+        self.ranks.insert(key.into(), Rank { priority, group });
+        self.run(key, quotas)
+    }
+
     pub fn run_again(&mut self, key: &str) -> bool {
         self.runs += 1;
         let admitted = match self.ledger.take(self.now, Some(&caller(key)), self.wants[key].clone()) {
@@ -92,6 +101,9 @@ impl Bench {
             Err(error) if error.is_refusal() => false,
             Err(error) => panic!("{key}: {error}"),
         };
+        if let Some(rank) = self.ranks.get(key) {
+            self.ledger.set_rank(&caller(key), rank);
+        }
         self.ledger.settle(self.now, &caller(key), !admitted);
         admitted
     }

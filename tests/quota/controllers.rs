@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep};
 
 use crate::support::{SECOND, api, bucket, config, status, table};
 
-fn builder(policy_file: &str, quotas: &Quotas) -> Builder {
+pub fn builder(policy_file: &str, quotas: &Quotas) -> Builder {
     Controller::builder("test").config(config(policy_file)).quotas(quotas.clone())
 }
 
-async fn start<Running>(
+pub async fn start<Running>(
     builder: Builder,
     keys: &[&str],
     reconcile: impl Fn(Run) -> Running + Send + Sync + 'static,

@@ -11,6 +11,7 @@ mod layer;
 mod leases;
 mod line;
 mod losses;
+mod order;
 mod repeats;
 mod standalone;
 mod store;

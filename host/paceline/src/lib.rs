@@ -52,6 +52,7 @@ pub mod config;
 mod controller;
 mod engine;
 mod lazy;
+mod levels;
 mod model;
 pub mod policy;
 mod private_file;

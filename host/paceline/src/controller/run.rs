@@ -6,7 +6,7 @@ use smol_str::SmolStr;
 use super::desk::Desk;
 use crate::model::Cause;
 use crate::queue::{Started, Why};
-use crate::quota::{Permit, Quota, TakeError};
+use crate::quota::{Permit, Quota, Rank, TakeError};
 
 /// One call of the reconciler, for one key.
 ///
@@ -14,6 +14,7 @@ use crate::quota::{Permit, Quota, TakeError};
 /// dropped too, so move it into any work that outlives the future, such as a blocking task.
 pub struct Run {
     key: SmolStr,
+    rank: Rank,
     cause: Option<Cause>,
     failures: u32,
     why: Why,
@@ -24,7 +25,8 @@ pub struct Run {
 impl Run {
     pub(super) fn new(started: &Started, desk: Arc<Desk>, serial: u64) -> Self {
         let Started { cause, failures, why, .. } = *started;
-        Self { key: started.key.clone(), cause, failures, why, desk, serial }
+        let rank = Rank { priority: started.priority, group: started.group.clone() };
+        Self { key: started.key.clone(), rank, cause, failures, why, desk, serial }
     }
 
     /// What to reconcile.
@@ -57,14 +59,14 @@ impl Run {
         if let Some(recorder) = &services.recorder {
             recorder.calls(services.clock.now(), &self.key, &quotas);
         }
-        services.account.take(&self.key, quotas)
+        services.account.take(&self.key, &self.rank, quotas)
     }
 
     /// As [`take`](Self::take), but waits in line, and keeps its worker meanwhile. For short waits.
     pub async fn wait_for(&self, quotas: impl IntoIterator<Item = Quota>) -> Result<Permit, TakeError> {
         let services = &self.desk.services;
         let (asked, quotas) = (services.clock.now(), quotas.into_iter().collect::<Vec<_>>());
-        let permit = services.account.wait_for(&self.key, quotas.clone()).await;
+        let permit = services.account.wait_for(&self.key, &self.rank, quotas.clone()).await;
         if let Some(recorder) = &services.recorder {
             recorder.waited(asked, services.clock.now(), &self.key, &quotas);
         }

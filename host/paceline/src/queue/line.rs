@@ -4,53 +4,19 @@ use smol_str::SmolStr;
 
 use super::entry::Entry;
 use super::list::{Linked, Links, List};
+use crate::levels::{HIGH, LOW, Level, Levels, NORMAL};
 use crate::model::{Pause, Priority};
 use crate::table::{Id, Named, Table};
 
-const LOW: usize = Priority::Low as usize;
-const NORMAL: usize = Priority::Normal as usize;
-const HIGH: usize = Priority::High as usize;
 /// A group's lanes are the three levels and this.
 const PAUSED: usize = 3;
 
-/// A level that holds a due key gets at least every tenth start.
-const MOST_PASSES: u8 = 9;
 /// After this many passes there is just room for both lower levels, and for what their groups owe.
 const LOOK_AHEAD: u8 = 4;
 
-/// One list for each priority, and how many starts in a row each has seen go elsewhere.
-#[derive(Default)]
-struct Levels {
-    lists: [List; 3],
-    passes: [u8; 3],
-}
-
-impl Levels {
-    fn holds(&self, level: usize) -> bool {
-        self.lists[level].len() > 0
-    }
-
-    fn highest(&self) -> Option<usize> {
-        [HIGH, NORMAL, LOW].into_iter().find(|&level| self.holds(level))
-    }
-
-    fn has_waited(&self, level: usize, passes: u8) -> bool {
-        self.holds(level) && self.passes[level] >= passes
-    }
-
-    /// The level that must go before `wanted`. Two cannot share the tenth start, so one takes the ninth.
-    fn owed_before(&self, wanted: usize) -> Option<usize> {
-        let passes = |level: usize| if self.holds(level) { self.passes[level] } else { 0 };
-        let (a, b) = ((wanted + 1) % 3, (wanted + 2) % 3);
-        let (longer, shorter) = if (passes(a), a) > (passes(b), b) { (a, b) } else { (b, a) };
-        (passes(longer) >= MOST_PASSES || passes(shorter) >= MOST_PASSES - 1).then_some(longer)
-    }
-
-    fn count_start(&mut self, at: usize) {
-        for level in [LOW, NORMAL, HIGH] {
-            let passed = level != at && self.holds(level);
-            self.passes[level] = if passed { self.passes[level].saturating_add(1) } else { 0 };
-        }
+impl Level for List {
+    fn is_empty(&self) -> bool {
+        self.len() == 0
     }
 }
 
@@ -60,7 +26,7 @@ pub struct Group {
     /// While it is paused, it is in no turn order.
     pub pause: Option<Pause>,
     keys: u32,
-    due: Levels,
+    due: Levels<List>,
     links: [Links; 4],
 }
 
@@ -68,7 +34,7 @@ pub struct Group {
 pub struct Line {
     pub groups: Table<Group>,
     /// At each level, the groups that hold a due key and are not paused.
-    turns: Levels,
+    turns: Levels<List>,
     paused: List,
     len: usize,
 }

@@ -48,6 +48,10 @@ impl Why {
 pub struct Started {
     /// The key to reconcile.
     pub key: SmolStr,
+    /// The key's group.
+    pub group: SmolStr,
+    /// The priority at which it was due.
+    pub priority: Priority,
     /// Of the most urgent event that it serves.
     pub cause: Option<Cause>,
     /// Unsuccessful runs in a row before this one.
@@ -175,13 +179,15 @@ impl Queue {
         if started.is_suspect {
             self.isolation.running_since = Some(now);
         }
-        Started { waited, ..started }
+        Started { waited, priority, ..started }
     }
 
     pub(super) fn take_off(&mut self, id: Id, flight: Flight) -> Started {
         let entry = &self.keys[id];
         let started = Started {
             key: entry.key.clone(),
+            group: self.line.groups[entry.group].name.clone(),
+            priority: flight.served.map(|plan| plan.priority).unwrap_or_default(),
             cause: flight.served.map(|plan| plan.cause),
             failures: entry.counts.failures,
             why: flight.why,

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use arcstr::ArcStr;
 use smol_str::SmolStr;
 
-use super::ledger::{AccountId, Caller, Holdup, Report, Source};
+use super::ledger::{AccountId, Caller, Holdup, Rank, Report, Source};
 use super::rules::Prepared;
 use super::{Granted, Permit, Quota, Quotas, SavedQuotas, TakeError, request};
 use crate::config::Config;
@@ -51,10 +51,18 @@ impl Account {
         self.quotas.commit(self.id, prepared);
     }
 
-    pub fn take(&self, key: &SmolStr, quotas: impl IntoIterator<Item = Quota>) -> Result<Permit, TakeError> {
+    pub fn take(
+        &self,
+        key: &SmolStr,
+        rank: &Rank,
+        quotas: impl IntoIterator<Item = Quota>,
+    ) -> Result<Permit, TakeError> {
         let (caller, wants) = (self.begin(key), request::wants(quotas));
         let (taken, run) = self.quotas.with(|state, now| {
             let taken = wants.and_then(|wants| state.ledger.take(now, Some(&caller), wants));
+            if taken.is_err() {
+                state.ledger.set_rank(&caller, rank);
+            }
             let run = state.run(&caller);
             run.refused = taken.as_ref().is_err_and(TakeError::is_refusal);
             (taken, run.id)
@@ -65,9 +73,11 @@ impl Account {
     pub fn wait_for<Wanted: IntoIterator<Item = Quota>>(
         &self,
         key: &SmolStr,
+        rank: &Rank,
         quotas: Wanted,
     ) -> impl Future<Output = Result<Permit, TakeError>> + Send + use<Wanted> {
         let (caller, wants, quotas) = (self.begin(key), request::wants(quotas), self.quotas.clone());
+        let rank = rank.clone();
         async move {
             let wants = wants?;
             let (granted, run) = quotas.with(|state, now| {
@@ -81,7 +91,7 @@ impl Account {
             });
             match granted {
                 Some(pass) => Ok(Permit::new(&quotas, pass, Some((caller, run)))),
-                None => quotas.wait_in_line(wants, Some((caller, run))).await,
+                None => quotas.wait_in_line(wants, &rank, Some((caller, run))).await,
             }
         }
     }

@@ -20,8 +20,9 @@ use crate::status::{Comparison, PolicyStatus, ShadowStatus};
 const MOST_HELD: usize = 256;
 /// The same with a store, where the whole fleet reads them.
 const MOST_LEASED: usize = 16;
-/// The most questions in one exchange with a store.
-const MOST_ASKED: usize = 8;
+/// The fewest and the most questions that one exchange with a store has room for.
+const MIN_ASKED: usize = 2;
+const MAX_ASKED: usize = 8;
 /// How often a take that is too large for the local share is looked at again.
 const TOO_LARGE_FOR_SHARE: Duration = Duration::from_secs(30);
 
@@ -74,6 +75,8 @@ pub(super) struct Book {
     pub remote: Option<Remote>,
     /// In the order in which they were made.
     pub holds: Vec<Hold>,
+    /// How many questions the next exchange with its store has room for.
+    ask_limit: usize,
     /// When the judge's trial was begun, and how many of `holds` it has charged.
     trial: (Instant, usize),
     pub last_grant: Instant,
@@ -99,6 +102,7 @@ impl Book {
             owner: Some(owner),
             standby: Vec::new(),
             holds: Vec::new(),
+            ask_limit: MIN_ASKED,
             trial: (Instant::MIN, 0),
             last_grant: Instant::MIN,
             vetted_cost: 1,
@@ -182,10 +186,8 @@ impl Book {
         let patient = if on_release { now + (now - self.last_grant) } else { now };
         let until = pause.until.max(patient).min(now + self.rules.max_delay.max(Duration::from_millis(1)));
         let on_use = patient > pause.until;
-        (
-            gate,
-            Closure { on_finish: pause.wake_on_finish, on_release, on_use, ..Closure::new(now, Some(until)) },
-        )
+        let on_finish = pause.wake_on_finish;
+        (gate, Closure { since: now, until: Some(until), on_finish, on_release, on_use, cost: want.cost })
     }
 
     pub fn hold(&mut self, now: Instant, ticket: Ticket, want: &Quota, backing: Backing) {
@@ -218,11 +220,18 @@ impl Book {
             Mode::Shut => Some(true),
             Mode::Store => {
                 let asked = self.holds.iter().filter(|hold| !hold.is_granted());
-                Some(held >= MOST_LEASED || asked.count() >= MOST_ASKED)
+                Some(held >= MOST_LEASED || asked.count() >= self.ask_limit)
             }
             Mode::Local | Mode::Share if held >= MOST_HELD => Some(true),
             Mode::Local | Mode::Share => (held <= MOST_HELD / 2).then_some(false),
         }
+    }
+
+    /// Fits the next exchange to how many questions of the last one were granted. A waiter that the store
+    /// refuses stays at the front of its level, so asking for more than the store grants would fix the order
+    /// long before later groups have arrived.
+    pub fn note_leased(&mut self, leased: usize) {
+        self.ask_limit = (2 * leased).clamp(MIN_ASKED, MAX_ASKED);
     }
 
     pub fn hear(&mut self, now: Instant, want: &Quota, taken: (Instant, Mode), report: &Report) {

@@ -2,10 +2,14 @@
 //!
 //! A *gate* is something that can be paused: a subject, a group or all of one quota. Waiters whom the same
 //! gates have lately stopped share a *lane*, and a lane is parked at one of its gates. When a gate opens,
-//! only its oldest waiter is looked at, and the next only if the gate is still open. When two quotas take
+//! only its first waiter is looked at, and the next only if the gate is still open. When two quotas take
 //! turns at refusing, a whole lane moves between them in one step.
+//!
+//! Each lane keeps its waiters in an [`Order`], and each gate keeps the heads of its lanes in another. So turns
+//! are counted among those who wait for the same thing, and a busy quota or subject uses up no other's.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,10 +18,13 @@ use smol_str::SmolStr;
 
 use super::Quota;
 use super::ledger::AccountId;
+pub(super) use super::order::Ticket;
+use super::order::{Order, Position, Turn};
 use crate::model::{Instant, Scope};
 
-/// A place in line. Lower is older.
-pub(super) type Ticket = u64;
+/// In how many of its gate's other lanes a group that is served goes to the back. It bounds the cost of a turn.
+/// In any further lane, the groups behind that one wait until its waiter there is its oldest at the gate.
+const MAX_LANES_ROTATED: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Gate {
@@ -52,6 +59,22 @@ impl Gate {
             Self::Busy(_) | Self::Entrance => None,
         }
     }
+
+    /// Greater for a gate that stands in the way of more of a quota's callers.
+    fn width(&self) -> u8 {
+        match self {
+            Self::Entrance | Self::Busy(_) => 0,
+            Self::Paused(_, Scope::Key, _) => 1,
+            Self::Paused(_, Scope::Group, _) => 2,
+            Self::Full(_) => 3,
+            Self::Paused(_, Scope::All, _) => 4,
+        }
+    }
+
+    /// Every gate that can stop `want`.
+    pub fn before(want: &Quota) -> impl Iterator<Item = Self> + use<> {
+        [Self::Full(want.name.clone())].into_iter().chain(Self::around(want))
+    }
 }
 
 /// Why a gate is closed, and what opens it.
@@ -66,11 +89,13 @@ pub(super) struct Closure {
     pub on_release: bool,
     /// A grant in its scope is used.
     pub on_use: bool,
+    /// The cost that was refused. A cheaper take may fit sooner.
+    pub cost: u32,
 }
 
 impl Closure {
     pub fn new(since: Instant, until: Option<Instant>) -> Self {
-        Self { since, until, on_finish: false, on_release: false, on_use: false }
+        Self { since, until, on_finish: false, on_release: false, on_use: false, cost: 0 }
     }
 }
 
@@ -78,19 +103,52 @@ impl Closure {
 type LaneName = Arc<[Gate]>;
 
 struct Lane {
-    waiters: BTreeSet<Ticket>,
+    waiters: Order,
     parked_at: Gate,
+    /// When it was made, which no other lane shares.
+    created: Turn,
+}
+
+/// What a lane shows the gate at which it is parked.
+#[derive(Default, PartialEq)]
+struct Summary {
+    heads: [Option<(Position, Turn)>; 3],
+    /// Its key in [`GateState::mixed_lanes`], if it belongs there.
+    mixed: Option<(usize, Turn)>,
+}
+
+impl Lane {
+    fn summary(&self, name: &LaneName) -> Summary {
+        let mixed = self.waiters.has_several_groups().then_some((name.len(), self.created));
+        Summary { heads: self.waiters.heads(), mixed }
+    }
+}
+
+impl Summary {
+    fn positions(&self) -> impl Iterator<Item = Position> {
+        self.heads.iter().flatten().map(|(head, _)| *head)
+    }
 }
 
 #[derive(Default)]
 struct GateState {
     closure: Option<Closure>,
     last_pause: Duration,
-    /// The oldest waiter of each lane that is parked here.
-    heads: BTreeSet<Ticket>,
+    /// The heads of the lanes that are parked here.
+    heads: Order,
+    /// Those of the lanes in which one group may hide another. The lanes with the fewest gates come first,
+    /// since newcomers join those.
+    mixed_lanes: BTreeMap<(usize, Turn), LaneName>,
+    /// Its entry in [`Line::ready`].
+    ready: Option<Ready>,
 }
 
+/// An open gate's width, its highest level and its next waiter. Narrow gates sort first, so that their waiters
+/// reach a wider gate before that one is served: see [`Line::wider_gate`].
+type Ready = (u8, Reverse<usize>, Ticket);
+
 struct Place {
+    position: Position,
     lane: LaneName,
     /// The gates of `lane`, in the order in which they stopped this waiter.
     stopped_by: Vec<Gate>,
@@ -103,23 +161,40 @@ pub(super) struct Line {
     gates: HashMap<Gate, GateState>,
     lanes: HashMap<LaneName, Lane>,
     places: HashMap<Ticket, Place>,
-    /// The oldest waiter at each open gate.
-    ready: BTreeSet<Ticket>,
+    /// The next waiter at each open gate.
+    ready: BTreeSet<Ready>,
     timers: BTreeSet<(Instant, Gate)>,
+    last_turn: Turn,
     #[cfg(test)]
     steps: usize,
 }
 
 impl Line {
-    /// The oldest waiter whose gate is open.
+    /// The next waiter whose gate is open.
     pub fn first(&self) -> Option<Ticket> {
-        self.ready.first().copied()
+        self.ready.first().map(|(.., ticket)| *ticket)
+    }
+
+    /// The waiter that goes first when `gate` is open.
+    pub fn first_at(&self, gate: &Gate) -> Option<Ticket> {
+        self.gates.get(gate)?.heads.next().map(|next| next.ticket)
     }
 
     /// The gate at which `ticket` waits, and how long its last pause was.
     pub fn gate_of(&self, ticket: Ticket) -> Option<(&Gate, Duration)> {
         let gate = &self.lanes[&self.places.get(&ticket)?.lane].parked_at;
         Some((gate, self.gates[gate].last_pause))
+    }
+
+    /// The widest gate before `wants` that has waiters and is wider than that of `ticket`. When two gates open
+    /// at once, the waiter must take its turn there, or it would pass everybody at that gate.
+    pub fn wider_gate(&self, ticket: Ticket, wants: &[Quota]) -> Option<Gate> {
+        if self.ready.len() < 2 {
+            return None;
+        }
+        let own = self.gate_of(ticket)?.0.width();
+        let gates = wants.iter().flat_map(Gate::before);
+        gates.filter(|gate| gate.width() > own && self.first_at(gate).is_some()).max_by_key(Gate::width)
     }
 
     pub fn closure(&self, gate: &Gate) -> Option<&Closure> {
@@ -158,8 +233,9 @@ impl Line {
         }
     }
 
-    /// Puts `ticket`, in line or not, behind `gate`.
-    pub fn park(&mut self, ticket: Ticket, gate: &Gate) {
+    /// Puts a waiter, in line or not, behind `gate`. One that is in line must be at `position` already.
+    pub fn park(&mut self, position: Position, gate: &Gate) {
+        let ticket = position.ticket;
         if let Some(place) = self.places.get(&ticket).filter(|place| place.lane.contains(gate)) {
             let lane = place.lane.clone();
             return self.change_lane(&lane, |lane| lane.parked_at = gate.clone());
@@ -174,51 +250,100 @@ impl Line {
         gates.sort();
         let name = LaneName::from(gates);
         let name = self.lanes.get_key_value(&name).map_or(name, |(shared, _)| shared.clone());
-        let empty = || Lane { waiters: BTreeSet::new(), parked_at: gate.clone() };
+        let turn = self.new_turn();
+        let empty = || Lane { waiters: Order::default(), parked_at: gate.clone(), created: turn };
         self.lanes.entry(name.clone()).or_insert_with(empty);
         self.change_lane(&name, |lane| {
-            lane.waiters.insert(ticket);
+            lane.waiters.insert(position, turn);
             lane.parked_at = gate.clone();
         });
-        self.places.insert(ticket, Place { lane: name, stopped_by, moves });
+        self.places.insert(ticket, Place { position, lane: name, stopped_by, moves });
     }
 
+    /// Takes out a waiter whose turn has come, and counts that turn. Gives the highest level at its gate.
+    pub fn serve(&mut self, ticket: Ticket) -> Option<usize> {
+        let Place { position, lane: name, .. } = self.places.remove(&ticket)?;
+        let turn = self.new_turn();
+        let lane = &self.lanes[&name];
+        let as_head = lane.summary(&name).positions().find(|head| head.ticket == ticket);
+        let gate = lane.parked_at.clone();
+        let state = &self.gates[&gate];
+        let highest = state.heads.highest();
+        let others = state.mixed_lanes.values().filter(|other| **other != name);
+        let others: Vec<_> = others.take(MAX_LANES_ROTATED).cloned().collect();
+        self.change_gate(&gate, |state| {
+            state.heads.count_turn(as_head.unwrap_or(position), turn);
+            state.heads.send_to_back(position, turn);
+        });
+        for other in others {
+            self.change_lane(&other, |lane| lane.waiters.send_to_back(position, turn));
+        }
+        self.change_lane(&name, |lane| {
+            lane.waiters.count_turn(position, turn);
+            lane.waiters.remove(position);
+        });
+        self.shrink();
+        highest
+    }
+
+    /// Takes out a waiter that has had no turn.
     pub fn remove(&mut self, ticket: Ticket) {
         if self.take_out(ticket).is_some() {
-            shrink(&mut self.places);
-            shrink(&mut self.lanes);
+            self.shrink();
         }
+    }
+
+    fn shrink(&mut self) {
+        shrink(&mut self.places);
+        shrink(&mut self.lanes);
+    }
+
+    fn new_turn(&mut self) -> Turn {
+        self.last_turn += 1;
+        self.last_turn
     }
 
     fn take_out(&mut self, ticket: Ticket) -> Option<Place> {
         let place = self.places.remove(&ticket)?;
-        self.change_lane(&place.lane, |lane| {
-            lane.waiters.remove(&ticket);
-        });
+        self.change_lane(&place.lane, |lane| lane.waiters.remove(place.position));
         Some(place)
     }
 
+    /// Changes a lane, and keeps what its gate knows of it in step.
     fn change_lane(&mut self, name: &LaneName, change: impl FnOnce(&mut Lane)) {
         let Some(lane) = self.lanes.get_mut(name) else { return };
-        let (old_head, old_gate) = (lane.waiters.first().copied(), lane.parked_at.clone());
+        let (mut old, old_gate) = (lane.summary(name), lane.parked_at.clone());
         change(lane);
-        let (head, gate) = (lane.waiters.first().copied(), lane.parked_at.clone());
-        if head.is_none() {
+        let (mut new, gate) = (lane.summary(name), lane.parked_at.clone());
+        if lane.waiters.highest().is_none() {
             self.lanes.remove(name);
         }
-        // In this order, so that a gate which keeps its lane is never empty, and forgotten, in between.
-        if let Some(head) = head {
-            self.change_gate(&gate, |state| {
-                state.heads.insert(head);
-            });
+        if gate != old_gate {
+            self.replace_summary(&old_gate, name, &std::mem::take(&mut old), &Summary::default());
+            // As in the queue, a group that was paused joins at the back.
+            let turn = self.new_turn();
+            new.heads = new.heads.map(|head| head.map(|(position, _)| (position, turn)));
         }
-        if let Some(old_head) = old_head.filter(|_| head != old_head || gate != old_gate) {
-            self.change_gate(&old_gate, |state| {
-                state.heads.remove(&old_head);
-            });
-            // That took the head out of `ready`, where its new gate may want it.
-            self.change_gate(&gate, |_| {});
+        self.replace_summary(&gate, name, &old, &new);
+    }
+
+    fn replace_summary(&mut self, gate: &Gate, lane: &LaneName, old: &Summary, new: &Summary) {
+        if old == new {
+            return;
         }
+        self.change_gate(gate, |state| {
+            // The new heads come first, so that a group which stays is never absent, and keeps its turn.
+            for &(head, turn) in new.heads.iter().flatten() {
+                state.heads.insert(head, turn);
+            }
+            for gone in old.positions().filter(|old| new.positions().all(|head| head != *old)) {
+                state.heads.remove(gone);
+            }
+            if let Some(key) = old.mixed {
+                state.mixed_lanes.remove(&key);
+            }
+            state.mixed_lanes.extend(new.mixed.map(|key| (key, lane.clone())));
+        });
     }
 
     fn set_closure(&mut self, gate: &Gate, closure: Option<Closure>) {
@@ -242,13 +367,16 @@ impl Line {
             self.steps += 1;
         }
         let state = self.gates.entry(gate.clone()).or_default();
-        let ready = |state: &GateState| state.heads.first().copied().filter(|_| state.closure.is_none());
-        if let Some(head) = ready(state) {
-            self.ready.remove(&head);
+        if let Some(old) = state.ready.take() {
+            self.ready.remove(&old);
         }
         change(state);
-        self.ready.extend(ready(state));
-        if state.closure.is_none() && state.heads.is_empty() {
+        if state.closure.is_none() {
+            let next = state.heads.highest().zip(state.heads.next());
+            state.ready = next.map(|(level, next)| (gate.width(), Reverse(level), next.ticket));
+        }
+        self.ready.extend(state.ready);
+        if state.closure.is_none() && state.ready.is_none() {
             self.gates.remove(gate);
             shrink(&mut self.gates);
         }
@@ -265,6 +393,12 @@ pub(super) fn shrink<Key: Eq + std::hash::Hash, Value>(table: &mut HashMap<Key, 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::levels::NORMAL;
+    use crate::quota::order::GroupId;
+
+    fn position(ticket: Ticket, group: u64) -> Position {
+        Position { level: NORMAL, group: GroupId::of(&group.to_string()), joined: ticket, ticket }
+    }
 
     fn gate(number: u64) -> Gate {
         Gate::Busy(AccountId(number))
@@ -274,19 +408,19 @@ mod tests {
         line.close(gate, Closure::new(Instant::MIN, None));
     }
 
-    /// What the ledger does: the oldest waiter that no closed gate stops.
+    /// What the ledger does: the first waiter that no closed gate stops.
     fn next(line: &mut Line, gates_of: impl Fn(Ticket) -> Vec<Gate>) -> Option<Ticket> {
         loop {
             let ticket = line.first()?;
             match gates_of(ticket).iter().find(|gate| line.closure(gate).is_some()) {
-                Some(gate) => line.park(ticket, gate),
+                Some(gate) => line.park(line.places[&ticket].position, gate),
                 None => return Some(ticket),
             }
         }
     }
 
     #[test]
-    fn the_next_waiter_is_the_oldest_that_no_gate_stops() {
+    fn within_a_group_the_next_waiter_is_the_oldest_that_no_gate_stops() {
         let mut random = fastrand::Rng::with_seed(7);
         let mut line = Line::default();
         let mut waiters = std::collections::BTreeMap::new();
@@ -297,7 +431,7 @@ mod tests {
                 2 if waiters.len() < 40 => {
                     let gates: Vec<_> = (0..random.u8(1..5)).map(|_| gate(random.u64(..8))).collect();
                     waiters.insert(ticket, gates);
-                    line.park(ticket, &Gate::Entrance);
+                    line.park(position(ticket, 0), &Gate::Entrance);
                 }
                 _ => {
                     let found = next(&mut line, |ticket| waiters[&ticket].clone());
@@ -308,7 +442,7 @@ mod tests {
                     );
                     if let Some(ticket) = found.filter(|_| random.u8(..3) == 0) {
                         waiters.remove(&ticket);
-                        line.remove(ticket);
+                        line.serve(ticket);
                     }
                 }
             }
@@ -321,10 +455,10 @@ mod tests {
     #[test]
     fn gates_that_take_turns_at_refusing_cost_each_waiter_a_few_steps() {
         const WAITERS: u64 = 2000;
-        for shared in 1..=3 {
+        for (shared, groups) in (1..=3).flat_map(|shared| [(shared, 1), (shared, WAITERS)]) {
             let mut line = Line::default();
             let gates_of = |ticket| (0..shared).chain([100 + ticket]).map(gate).collect::<Vec<_>>();
-            (0..WAITERS).for_each(|ticket| line.park(ticket, &gate(100 + ticket)));
+            (0..WAITERS).for_each(|ticket| line.park(position(ticket, ticket % groups), &gate(100 + ticket)));
             for ticket in 0..WAITERS {
                 for refusing in (0..shared).map(gate) {
                     close(&mut line, &refusing);
@@ -332,7 +466,7 @@ mod tests {
                     line.open(&refusing);
                 }
                 assert_eq!(next(&mut line, gates_of), Some(ticket));
-                line.remove(ticket);
+                line.serve(ticket);
             }
             assert!(line.steps < 50 * WAITERS as usize, "{} steps with {shared} gates", line.steps);
         }

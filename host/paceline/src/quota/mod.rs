@@ -16,7 +16,8 @@
 //! ```
 //!
 //! - A take is charged to all of its quotas, or to none.
-//! - Those who wait are served oldest first, and one that cannot be served holds up no other subject.
+//! - Those who wait are served as the queue serves keys: by priority, then groups in turn, then the oldest. One
+//!   that cannot be served holds up no other subject.
 //! - A grant that waits for its caller is set aside, and charged when it is used. So however late the
 //!   caller comes, the calls keep to the policy.
 //! - What was granted lately is charged to whatever policy or store comes next, so no change refills a quota.
@@ -31,6 +32,7 @@ mod layer;
 mod ledger;
 mod line;
 mod live;
+mod order;
 mod out;
 mod permit;
 mod quotas;
@@ -48,7 +50,7 @@ pub use error::TakeError;
 pub(crate) use history::Granted;
 #[cfg(feature = "tower")]
 pub use layer::{QuotaLayer, QuotaService, RequestError};
-pub(crate) use ledger::Source;
+pub(crate) use ledger::{Rank, Source};
 pub use permit::Permit;
 pub use quotas::Quotas;
 pub use request::Quota;
@@ -59,7 +61,7 @@ pub use status::{QuotaStatus, StoreStatus};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use super::ledger::{AccountId, Caller, Holdup, Ledger, Pass, Report};
+    pub use super::ledger::{AccountId, Caller, Holdup, Ledger, Pass, Rank, Report};
     pub use super::rules::Prepared;
     pub use super::saved::SavedQuotas;
 }

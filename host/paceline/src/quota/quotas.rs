@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 use tokio::runtime;
 use tokio::sync::Notify;
 
-use super::ledger::{AccountId, Caller};
+use super::ledger::{AccountId, Caller, Rank};
 use super::live::{Shared, State};
 use super::rules::Prepared;
 use super::saved::SavedQuotas;
@@ -61,7 +61,7 @@ impl Quotas {
     }
 
     /// Waits in line until all of `quotas` admit the call. Dropping the future leaves the line, and charges
-    /// nothing. The error is never a refusal.
+    /// nothing. The error is never a refusal. The caller waits at normal priority, in its subject's group.
     ///
     /// # Panics
     ///
@@ -71,7 +71,7 @@ impl Quotas {
         quotas: Wanted,
     ) -> impl Future<Output = Result<Permit, TakeError>> + Send + use<Wanted> {
         let (this, wants) = (self.clone(), request::wants(quotas));
-        async move { this.wait_in_line(wants?, None).await }
+        async move { this.wait_in_line(wants?, &Rank::default(), None).await }
     }
 
     /// Every quota, in order of name.
@@ -106,6 +106,7 @@ impl Quotas {
     pub(super) async fn wait_in_line(
         &self,
         wants: Vec<Quota>,
+        rank: &Rank,
         run: Option<(Caller, u64)>,
     ) -> Result<Permit, TakeError> {
         let mut place = Place { quotas: self, id: None };
@@ -117,6 +118,7 @@ impl Quotas {
                 if taken.as_ref().is_err_and(TakeError::is_refusal) {
                     place.id = Some(id);
                     state.tasks.insert(id, turn.clone());
+                    state.ledger.set_rank(&Caller::Task(id), rank);
                     state.ledger.settle(now, &Caller::Task(id), true);
                 }
                 taken

@@ -9,7 +9,7 @@ use paceline::balance::Call;
 use paceline::balance::internals::Ticket;
 use paceline::internals::{Ending, Started};
 use paceline::quota::TakeError;
-use paceline::quota::internals::{Caller, Pass, Report};
+use paceline::quota::internals::{Caller, Pass, Rank, Report};
 
 use super::{ACCOUNT, Driver, MAX_RUNS, Script, Take, World};
 use crate::view::words::exact;
@@ -136,6 +136,8 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
             let caller =
                 if take.waits { Caller::Task(id) } else { Caller::Key(ACCOUNT, flight.started.key.clone()) };
             let taken = self.take(&caller, take);
+            let rank = Rank { priority: flight.started.priority, group: flight.started.group.clone() };
+            self.ledger.set_rank(&caller, &rank);
             flight.waits_in_place = take.waits && taken.as_ref().is_err_and(TakeError::is_refusal);
             if take.waits {
                 self.ledger.settle(self.now, &caller, flight.waits_in_place);

@@ -11,7 +11,7 @@ use crate::quota::line::Gate;
 /// Why a caller is still in line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Holdup {
-    /// How long the pause in its way still lasts. Older callers are served first after that.
+    /// How long the pause in its way still lasts. Callers ahead of it are served first after that.
     pub left: Option<Duration>,
     /// The origins of the policies that may have set that pause.
     pub decided_by: Option<String>,
@@ -39,7 +39,7 @@ impl Ledger {
             (_, Some(Gate::Full(quota))) if self.books.get(quota).map(Book::mode) == Some(Mode::Shut) => {
                 format!("the store of {} is away", Printable(quota))
             }
-            _ => "older callers have yet to use their grants".into(),
+            _ => "earlier callers have yet to use their grants".into(),
         };
         let names: Vec<_> = waiter.wants.iter().map(name).collect();
         Some(Holdup { detail: format!("quota {}: {reason}", names.join(", ")), ..holdup })

@@ -24,10 +24,11 @@ use self::waiter::{Controller, Stage, Waiter};
 use super::book::{Book, Mode};
 use super::history::Granted;
 use super::line::{Gate, Line, Ticket, shrink};
+use super::order::GroupId;
 use super::request::{by_quota, sort};
 use super::saved::SavedQuota;
 use super::{Quota, QuotaStatus};
-use crate::model::{Instant, Outcome};
+use crate::model::{Instant, Outcome, Priority};
 
 /// One controller, or whatever else applies a policy file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,6 +41,15 @@ pub enum Caller {
     Key(AccountId, SmolStr),
     /// A future that waits in place.
     Task(u64),
+}
+
+/// What orders a caller in line. The default is for a caller that is no run.
+#[derive(Clone, Debug, Default)]
+pub struct Rank {
+    /// Higher goes first, but every tenth turn is for the lower levels.
+    pub priority: Priority,
+    /// Groups take turns. A caller with none is in the group of its subject.
+    pub group: SmolStr,
 }
 
 /// An admitted take. Give it back with [`Ledger::report`].
@@ -64,8 +74,9 @@ pub struct Report {
 
 /// Named quotas, with no I/O and no clock.
 ///
-/// [`apply`](Self::apply) a policy file. A run may [`take`](Self::take); at its end, [`report`](Self::report)
-/// each pass, then [`settle`](Self::settle). After any call, drain [`poll_wake`](Self::poll_wake), and call
+/// [`apply`](Self::apply) a policy file. A run may [`take`](Self::take), and after a refusal
+/// [`set_rank`](Self::set_rank). At its end, [`report`](Self::report) each pass, then
+/// [`settle`](Self::settle). After any call, drain [`poll_wake`](Self::poll_wake), and call
 /// [`handle_timeout`](Self::handle_timeout) when [`poll_timeout`](Self::poll_timeout) says.
 #[derive(Default)]
 pub struct Ledger {
@@ -75,6 +86,7 @@ pub struct Ledger {
     tickets: HashMap<Caller, Ticket>,
     /// Of the keys whose current run has taken something.
     tabs: HashMap<Caller, Tab>,
+    /// Also orders the waiters of a group: see [`Position::joined`](super::order::Position::joined).
     next_ticket: Ticket,
     /// Waiters by the name of each quota that they want.
     waiting: HashMap<SmolStr, usize>,
@@ -115,6 +127,15 @@ impl Ledger {
         self.handle_timeout(now);
     }
 
+    /// Says where a caller that was refused is to stand, once [`settle`](Self::settle) puts it in line.
+    pub fn set_rank(&mut self, caller: &Caller, rank: &Rank) {
+        if let Some(&ticket) = self.tickets.get(caller) {
+            let waiter = self.waiter(ticket);
+            waiter.priority = rank.priority;
+            waiter.group = (!rank.group.is_empty()).then(|| GroupId::of(&rank.group));
+        }
+    }
+
     /// The caller's run has ended. If it was `deferred` it joins the line; any grant that it left passes on.
     pub fn settle(&mut self, now: Instant, caller: &Caller, deferred: bool) {
         if !deferred {
@@ -144,9 +165,12 @@ impl Ledger {
         self.waiter(ticket).several_takes = !others.is_empty() || tab.repeats_a_quota(&wants);
         wants.extend(others);
         sort(&mut wants);
-        self.release(ticket, |_| true);
-        self.set_wants(ticket, wants.into());
-        self.join_line(ticket);
+        // Leaving the line and joining it again could cost the caller's group its turn.
+        if !self.waiters[&ticket].is_in_line_for(&wants) {
+            self.release(ticket, |_| true);
+            self.set_wants(ticket, wants.into());
+            self.join_line(ticket);
+        }
         self.handle_timeout(now);
     }
 

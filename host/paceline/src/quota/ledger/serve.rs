@@ -1,4 +1,4 @@
-//! Moves the line: sets grants aside for the oldest waiters, and takes back those that nobody came for.
+//! Moves the line: sets grants aside for the waiters whose turn it is, and takes back those that nobody came for.
 
 use std::time::Duration;
 
@@ -23,12 +23,21 @@ pub(super) enum Obstacle {
 impl Ledger {
     /// Ends the pauses and the grants whose time is up, and serves the line.
     pub fn handle_timeout(&mut self, now: Instant) {
+        let overdue = self.overdue;
         while let Some(&(_, ticket)) = self.lapses.first().filter(|(at, _)| *at <= now) {
             self.lapse(now, ticket);
         }
         self.line.open_due(now);
-        while let Some(ticket) = self.line.first() {
+        // It has held one quota for this moment, so nobody at the other may go before it.
+        let is_open = |(gate, _): (&Gate, Duration)| self.line.closure(gate).is_none();
+        if let Some(ticket) = overdue.filter(|&ticket| self.line.gate_of(ticket).is_some_and(is_open)) {
             self.consider(now, ticket);
+        }
+        while let Some(ticket) = self.line.first() {
+            match self.line.wider_gate(ticket, &self.waiters[&ticket].wants) {
+                Some(gate) => self.park(ticket, &gate),
+                None => self.consider(now, ticket),
+            }
         }
         for book in self.books.values_mut() {
             book.rules.judges().into_iter().flatten().for_each(|judge| judge.sweep(now));
@@ -70,11 +79,13 @@ impl Ledger {
         let closed = busy.or_else(|| self.closed_gate(&wants)).map(Obstacle::Gate);
         match closed.or_else(|| self.ask(now, Some(ticket), &wants)) {
             Some(Obstacle::Gate(gate)) => {
-                self.keep_turn(now, ticket, &gate);
-                self.line.park(ticket, &gate);
+                let gate = self.keep_turn(now, ticket, &gate).unwrap_or(gate);
+                self.note_lost_turn(ticket, &gate);
+                self.park(ticket, &gate);
             }
             Some(Obstacle::Never(want, reason)) => self.wake_with_error(now, ticket, want, reason),
             None => {
+                self.begin_turn(ticket);
                 self.set_stage(ticket, Stage::Fetching);
                 self.hold(now, ticket, &wants);
                 self.fetch_next(now, ticket);
@@ -84,9 +95,7 @@ impl Ledger {
 
     /// Of the closed gates that stop `wants`, the one that opens last.
     pub(super) fn closed_gate(&self, wants: &[Quota]) -> Option<Gate> {
-        let gates = wants
-            .iter()
-            .flat_map(|want| [Gate::Full(want.name.clone())].into_iter().chain(Gate::around(want)));
+        let gates = wants.iter().flat_map(Gate::before);
         gates.filter_map(|gate| Some((self.line.closure(&gate)?.until, gate))).max().map(|(_, gate)| gate)
     }
 
@@ -143,34 +152,47 @@ impl Ledger {
 
     /// Those who want one quota could keep a waiter that wants two from ever finding both free. So from
     /// the second time that this happens it keeps its turn at the first, if that costs the first no more
-    /// than one of its own pauses.
-    fn keep_turn(&mut self, now: Instant, ticket: Ticket, next: &Gate) {
-        let Some((Gate::Paused(first, ..), last_pause)) = self.line.gate_of(ticket) else { return };
-        let Some(until) = self.line.closure(next).and_then(|closure| closure.until) else { return };
-        if next.quota().is_none_or(|second| second == first) {
-            return;
+    /// than one of its own pauses for each earlier time. If the first has no room either, this gives the gate
+    /// there to stay at.
+    fn keep_turn(&mut self, now: Instant, ticket: Ticket, next: &Gate) -> Option<Gate> {
+        let until = self.line.closure(next)?.until?;
+        let bounces = self.waiters[&ticket].bounces;
+        // The second quota may have opened for a cheaper take, and now refuse this one for a little longer.
+        let (first, limit) = match self.waiter(ticket).kept_turn.take() {
+            Some((first, limit)) if now < limit => (first, limit),
+            _ => match self.line.gate_of(ticket)? {
+                (Gate::Paused(first, ..), last_pause) => {
+                    (first.clone(), now + last_pause.saturating_mul(bounces))
+                }
+                _ => return None,
+            },
+        };
+        if *next.quota()? == first {
+            return None;
         }
-        let first = first.clone();
         let waiter = self.waiter(ticket);
         waiter.bounces += 1;
-        if waiter.bounces < 2 || until - now > last_pause {
-            return;
+        if waiter.bounces < 2 || until > limit {
+            return None;
         }
         let wants: Vec<_> = waiter.wants.iter().filter(|want| want.name == first).cloned().collect();
-        if self.overdue.is_some_and(|other| other < ticket)
-            || self.books.get(&first).is_none_or(|book| book.mode() == Mode::Store)
-            || self.closed_gate(&wants).is_some()
-        {
-            return;
+        if self.overdue.is_some_and(|other| other < ticket) || self.books.get(&first)?.mode() == Mode::Store {
+            return None;
+        }
+        if let Some(closed) = self.closed_gate(&wants) {
+            return Some(closed);
         }
         if let Some(younger) = self.overdue {
             self.release(younger, |_| true);
         }
-        if self.ask(now, None, &wants).is_none() {
-            self.hold(now, ticket, &wants);
-            self.set_deadline(ticket, Some(until));
-            self.overdue = Some(ticket);
+        if self.ask(now, None, &wants).is_some() {
+            return self.closed_gate(&wants);
         }
+        self.hold(now, ticket, &wants);
+        self.set_deadline(ticket, Some(until));
+        self.overdue = Some(ticket);
+        self.waiter(ticket).kept_turn = Some((first, limit));
+        None
     }
 
     fn hold(&mut self, now: Instant, ticket: Ticket, wants: &[Quota]) {

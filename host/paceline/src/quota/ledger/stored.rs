@@ -57,6 +57,11 @@ impl Ledger {
                 Default::default()
             }
         };
+        if !answers.is_empty() {
+            book.note_leased(
+                answers.iter().filter(|(.., answer)| matches!(answer, Answer::Leased(_))).count(),
+            );
+        }
         let is_overruled = |hold: &&Hold| hold.lease().is_some_and(|lease| overruled.contains(&lease.id));
         let losers: Vec<_> = book.holds.iter().filter(is_overruled).map(|hold| hold.ticket).collect();
         if book.mode() != mode {
@@ -97,7 +102,7 @@ impl Ledger {
         match self.obey(now, want, refusal) {
             Obstacle::Gate(gate) => {
                 self.set_stage(ticket, Stage::InLine);
-                self.line.park(ticket, &gate);
+                self.park(ticket, &gate);
             }
             Obstacle::Never(want, reason) => self.wake_with_error(now, ticket, want, reason),
         }

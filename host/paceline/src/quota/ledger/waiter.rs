@@ -3,14 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
+
 use super::{Caller, Ledger};
-use crate::model::Instant;
+use crate::levels::HIGH;
+use crate::model::{Instant, Priority};
 use crate::quota::Quota;
 use crate::quota::line::{Gate, Ticket, shrink};
+use crate::quota::order::{GroupId, Position};
 use crate::quota::request::by_quota;
 
 /// How long a grant is set aside for a caller that has not been late before.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How many turns a waiter may lose to other pauses before it goes first everywhere. An ordinary take from a
+/// few subjects loses fewer, and so keeps to its priority.
+const MAX_LOST_TURNS: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -28,6 +35,11 @@ pub(super) enum Stage {
 pub(super) struct Waiter {
     pub caller: Caller,
     pub wants: Arc<[Quota]>,
+    pub priority: Priority,
+    /// Its run's group, if that has one.
+    pub group: Option<GroupId>,
+    /// None until it first joins the line. It changes only while it is out of the line.
+    position: Option<Position>,
     pub since: Instant,
     pub stage: Stage,
     /// When its holds lapse. Mirrored in `Ledger::lapses`.
@@ -35,6 +47,10 @@ pub(super) struct Waiter {
     pub patience: Duration,
     /// How often its turn came at one quota and another refused.
     pub bounces: u32,
+    /// The quota that it last held while it waited for another, and until when it may go on holding that.
+    pub kept_turn: Option<(SmolStr, Instant)>,
+    /// How often its turn came at the end of one pause and it had to go behind another, in any quota.
+    lost_turns: u32,
     /// Its run spends `wants` in more than one take, so a take leaves the rest set aside.
     pub several_takes: bool,
     /// The want that last had to wait for a call to finish.
@@ -48,6 +64,21 @@ pub(super) struct Waiter {
 impl Waiter {
     pub fn is_woken(&self) -> bool {
         matches!(self.stage, Stage::Granted(_) | Stage::Late(_))
+    }
+
+    /// Whether it is in line for just `wants`, and at no less than its priority.
+    pub fn is_in_line_for(&self, wants: &[Quota]) -> bool {
+        self.stage == Stage::InLine && *self.wants == *wants && self.kept_position().is_some()
+    }
+
+    /// Its position, unless its priority has risen above that since.
+    fn kept_position(&self) -> Option<Position> {
+        self.position.filter(|position| position.level >= self.priority as usize)
+    }
+
+    fn own_or_subjects_group(&self) -> GroupId {
+        let of_subject = || self.wants.iter().map(Quota::group_name).find(|name| !name.is_empty());
+        self.group.unwrap_or_else(|| GroupId::of(of_subject().unwrap_or_default()))
     }
 
     /// Whether `take` is one of several that it waited for, so that the others are still to come.
@@ -78,11 +109,16 @@ impl Ledger {
             let waiter = Waiter {
                 caller: caller.clone(),
                 wants: Arc::default(),
+                priority: Priority::default(),
+                group: None,
+                position: None,
                 since: now,
                 stage: Stage::Outside,
                 deadline: None,
                 patience: PATIENCE,
                 bounces: 0,
+                kept_turn: None,
+                lost_turns: 0,
                 several_takes: false,
                 stuck_at: None,
                 refused: None,
@@ -93,9 +129,74 @@ impl Ledger {
         })
     }
 
+    /// Puts the waiter in line: where it stood before, or at the back of its group if its priority has risen.
     pub(super) fn join_line(&mut self, ticket: Ticket) {
         self.set_stage(ticket, Stage::InLine);
-        self.line.park(ticket, &Gate::Entrance);
+        self.next_ticket += 1;
+        let joined = self.next_ticket;
+        let waiter = self.waiter(ticket);
+        let at_back = || Position {
+            level: waiter.priority as usize,
+            group: waiter.own_or_subjects_group(),
+            joined,
+            ticket,
+        };
+        waiter.position = Some(waiter.kept_position().unwrap_or_else(at_back));
+
+        let wants = waiter.wants.clone();
+        // A waiter that names an unknown quota must be told so, and not wait behind a pause.
+        let are_known = wants.iter().all(|want| self.books.contains_key(&want.name));
+        let gate = self.closed_gate(&wants).filter(|_| are_known).unwrap_or(Gate::Entrance);
+        self.park(ticket, &gate);
+
+        // The pause may be for a costlier take that this one has just passed.
+        let at_gate = wants.iter().filter(|want| gate.quota() == Some(&want.name));
+        let cost = at_gate.fold(0, |sum: u32, want| sum.saturating_add(want.cost));
+        if self.line.closure(&gate).is_some_and(|closure| cost < closure.cost)
+            && self.line.first_at(&gate) == Some(ticket)
+        {
+            self.line.open(&gate);
+        }
+    }
+
+    /// Puts a waiter that has joined the line behind `gate`.
+    pub(super) fn park(&mut self, ticket: Ticket, gate: &Gate) {
+        let position = self.waiters[&ticket].position.expect("a waiter that has joined the line has one");
+        self.line.park(position, gate);
+    }
+
+    /// Takes the waiter out of the line for its turn. If that yields no call, because a store refuses or the
+    /// grant lapses, it comes back at the front of the highest level that it went before.
+    pub(super) fn begin_turn(&mut self, ticket: Ticket) {
+        if let Some(level) = self.line.serve(ticket) {
+            self.move_to_front(ticket, level);
+        }
+    }
+
+    /// Notes that a waiter whose gate has opened is about to go behind `next`. Others could use up each of its
+    /// budgets while it waits for its turn at another, so in the end it no longer waits for turns.
+    pub(super) fn note_lost_turn(&mut self, ticket: Ticket, next: &Gate) {
+        let is_paused = |gate: &Gate| matches!(gate, Gate::Paused(..));
+        let left = self.line.gate_of(ticket).map(|(gate, _)| gate);
+        if !(is_paused(next) && left.is_some_and(|left| is_paused(left) && left != next)) {
+            return;
+        }
+        let waiter = self.waiter(ticket);
+        waiter.lost_turns = waiter.lost_turns.saturating_add(1);
+        if waiter.lost_turns == MAX_LOST_TURNS {
+            self.line.remove(ticket);
+            self.move_to_front(ticket, HIGH);
+        }
+    }
+
+    /// The waiter must be out of the line. One that is at the front of `level` already keeps its place there.
+    fn move_to_front(&mut self, ticket: Ticket, level: usize) {
+        self.next_ticket += 1;
+        let front = Position { level, group: GroupId::FRONT, joined: self.next_ticket, ticket };
+        let position = &mut self.waiter(ticket).position;
+        if position.is_none_or(|old| old.group != GroupId::FRONT || old.level < level) {
+            *position = Some(front);
+        }
     }
 
     pub(super) fn dismiss(&mut self, ticket: Ticket) {

@@ -107,10 +107,12 @@ struct Lane {
     parked_at: Gate,
     /// When it was made, which no other lane shares.
     created: Turn,
+    /// Of `waiters`, kept up to date by [`Line::change_lane`].
+    summary: Summary,
 }
 
 /// What a lane shows the gate at which it is parked.
-#[derive(Default, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Summary {
     heads: [Option<(Position, Turn)>; 3],
     /// Its key in [`GateState::mixed_lanes`], if it belongs there.
@@ -118,7 +120,7 @@ struct Summary {
 }
 
 impl Lane {
-    fn summary(&self, name: &LaneName) -> Summary {
+    fn summarise(&self, name: &LaneName) -> Summary {
         let mixed = self.waiters.has_several_groups().then_some((name.len(), self.created));
         Summary { heads: self.waiters.heads(), mixed }
     }
@@ -251,7 +253,12 @@ impl Line {
         let name = LaneName::from(gates);
         let name = self.lanes.get_key_value(&name).map_or(name, |(shared, _)| shared.clone());
         let turn = self.new_turn();
-        let empty = || Lane { waiters: Order::default(), parked_at: gate.clone(), created: turn };
+        let empty = || Lane {
+            waiters: Order::default(),
+            parked_at: gate.clone(),
+            created: turn,
+            summary: Summary::default(),
+        };
         self.lanes.entry(name.clone()).or_insert_with(empty);
         self.change_lane(&name, |lane| {
             lane.waiters.insert(position, turn);
@@ -265,15 +272,17 @@ impl Line {
         let Place { position, lane: name, .. } = self.places.remove(&ticket)?;
         let turn = self.new_turn();
         let lane = &self.lanes[&name];
-        let as_head = lane.summary(&name).positions().find(|head| head.ticket == ticket);
+        let as_head = lane.summary.positions().find(|head| head.ticket == ticket).unwrap_or(position);
         let gate = lane.parked_at.clone();
         let state = &self.gates[&gate];
         let highest = state.heads.highest();
         let others = state.mixed_lanes.values().filter(|other| **other != name);
         let others: Vec<_> = others.take(MAX_LANES_ROTATED).cloned().collect();
         self.change_gate(&gate, |state| {
-            state.heads.count_turn(as_head.unwrap_or(position), turn);
-            state.heads.send_to_back(position, turn);
+            state.heads.count_turn(as_head, turn);
+            if as_head != position {
+                state.heads.send_to_back(position, turn);
+            }
         });
         for other in others {
             self.change_lane(&other, |lane| lane.waiters.send_to_back(position, turn));
@@ -312,9 +321,10 @@ impl Line {
     /// Changes a lane, and keeps what its gate knows of it in step.
     fn change_lane(&mut self, name: &LaneName, change: impl FnOnce(&mut Lane)) {
         let Some(lane) = self.lanes.get_mut(name) else { return };
-        let (mut old, old_gate) = (lane.summary(name), lane.parked_at.clone());
+        let (mut old, old_gate) = (lane.summary, lane.parked_at.clone());
         change(lane);
-        let (mut new, gate) = (lane.summary(name), lane.parked_at.clone());
+        lane.summary = lane.summarise(name);
+        let (mut new, gate) = (lane.summary, lane.parked_at.clone());
         if lane.waiters.highest().is_none() {
             self.lanes.remove(name);
         }

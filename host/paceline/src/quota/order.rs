@@ -81,14 +81,17 @@ impl Order {
 
     /// The waiter whose turn it is.
     pub fn next(&self) -> Option<Position> {
-        self.first_at(self.next_level()?).map(|(first, _)| first)
+        let highest = self.highest()?;
+        self.first_at(self.0.owed_before(highest).unwrap_or(highest)).map(|(first, _)| first)
     }
 
     /// The first waiter of each level, with its group's turn, to stand for this set in a larger one. A level
     /// that is owed the next turn stands in place of the highest, so that the larger set pays what is owed.
     pub fn heads(&self) -> [Option<(Position, Turn)>; 3] {
-        let mut heads = [LOW, NORMAL, HIGH].map(|level| self.first_at(level));
-        if let (Some(next), Some(level)) = (self.next_level(), self.highest()) {
+        let mut heads = [self.first_at(LOW), self.first_at(NORMAL), self.first_at(HIGH)];
+        if let Some(level) = self.highest()
+            && let Some(next) = self.0.owed_before(level)
+        {
             heads[level] = heads[next].take().map(|(head, turn)| (Position { level, ..head }, turn));
         }
         heads
@@ -137,10 +140,6 @@ impl Order {
         if rotation.turn_of.contains_key(&position.group) {
             rotation.set_turn(position.group, next);
         }
-    }
-
-    fn next_level(&self) -> Option<usize> {
-        self.highest().map(|highest| self.0.owed_before(highest).unwrap_or(highest))
     }
 
     fn first_at(&self, level: usize) -> Option<(Position, Turn)> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use paceline::internals::Priority::{High, Low, Normal};
 use paceline::quota::{Quota, Quotas};
-use paceline::{Cause, Done, Event, Handle, Run};
+use paceline::{Cause, Done, Event, Handle, Outcome, Run};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -85,6 +85,21 @@ fn a_key_that_is_refused_again_and_again_keeps_its_groups_turn() {
         bench.run_until(second.into());
     }
     assert_eq!(initials(&bench), "012e");
+}
+
+#[test]
+fn keys_whose_grants_a_429_voided_still_take_turns_with_other_groups() {
+    let mut bench = Bench::new(&bucket("api", "1s", 20));
+    let (first, second) = (bench.take(api()).unwrap(), bench.take(api()).unwrap());
+    bench.report(first, Outcome::Throttled, Some(SECOND * 10));
+    (0..20).for_each(|number| _ = bench.run_at(Normal, &format!("big/{number}"), api()));
+    let woken = bench.stall_until(10.0);
+    assert_eq!(woken.len(), 20);
+    bench.report(second, Outcome::Throttled, Some(SECOND * 10));
+    assert!(woken.iter().all(|key| !bench.run_again(key)));
+    bench.run_at(Normal, "small/x", api());
+    bench.run_until(20.0);
+    assert!(initials(&bench).starts_with("bsb"), "{}", bench.story());
 }
 
 #[test]

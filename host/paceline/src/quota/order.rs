@@ -21,7 +21,7 @@ pub(super) type Turn = u64;
 pub(super) struct GroupId(u64);
 
 impl GroupId {
-    /// The waiters that have had their turn and got no call out of it. They go before every other group.
+    /// The waiters whose turn came and brought them no grant. They go before every other group.
     pub const FRONT: Self = Self(0);
 
     pub fn of(name: &str) -> Self {

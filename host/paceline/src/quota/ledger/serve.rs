@@ -222,6 +222,7 @@ impl Ledger {
             }
         }
         let deadline = now + waiter.patience;
+        self.waiter(ticket).end_turn();
         self.wake(ticket, Stage::Granted(now));
         self.set_deadline(ticket, Some(deadline));
     }

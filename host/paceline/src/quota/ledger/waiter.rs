@@ -38,8 +38,10 @@ pub(super) struct Waiter {
     pub priority: Priority,
     /// Its run's group, if that has one.
     pub group: Option<GroupId>,
-    /// None until it first joins the line. It changes only while it is out of the line.
+    /// In its own group and level. None until it first joins the line.
     position: Option<Position>,
+    /// Where it stands instead, while it is owed a turn. Both change only while it is out of the line.
+    front: Option<Position>,
     pub since: Instant,
     pub stage: Stage,
     /// When its holds lapse. Mirrored in `Ledger::lapses`.
@@ -64,6 +66,12 @@ pub(super) struct Waiter {
 impl Waiter {
     pub fn is_woken(&self) -> bool {
         matches!(self.stage, Stage::Granted(_) | Stage::Late(_))
+    }
+
+    /// A grant is set aside for it. If it is refused after all, it is back in its own group: one Retry-After
+    /// can void hundreds of grants, and those would otherwise all go before every other group.
+    pub fn end_turn(&mut self) {
+        self.front = None;
     }
 
     /// Whether it is in line for just `wants`, and at no less than its priority.
@@ -112,6 +120,7 @@ impl Ledger {
                 priority: Priority::default(),
                 group: None,
                 position: None,
+                front: None,
                 since: now,
                 stage: Stage::Outside,
                 deadline: None,
@@ -161,12 +170,13 @@ impl Ledger {
 
     /// Puts a waiter that has joined the line behind `gate`.
     pub(super) fn park(&mut self, ticket: Ticket, gate: &Gate) {
-        let position = self.waiters[&ticket].position.expect("a waiter that has joined the line has one");
-        self.line.park(position, gate);
+        let waiter = &self.waiters[&ticket];
+        let own = waiter.position.expect("a waiter that has joined the line has a position");
+        self.line.park(waiter.front.filter(|front| front.level >= own.level).unwrap_or(own), gate);
     }
 
-    /// Takes the waiter out of the line for its turn. If that yields no call, because a store refuses or the
-    /// grant lapses, it comes back at the front of the highest level that it went before.
+    /// Takes the waiter out of the line for its turn. If a store then refuses it, it comes back at the
+    /// front of the highest level that it went before.
     pub(super) fn begin_turn(&mut self, ticket: Ticket) {
         if let Some(level) = self.line.serve(ticket) {
             self.move_to_front(ticket, level);
@@ -193,9 +203,9 @@ impl Ledger {
     fn move_to_front(&mut self, ticket: Ticket, level: usize) {
         self.next_ticket += 1;
         let front = Position { level, group: GroupId::FRONT, joined: self.next_ticket, ticket };
-        let position = &mut self.waiter(ticket).position;
-        if position.is_none_or(|old| old.group != GroupId::FRONT || old.level < level) {
-            *position = Some(front);
+        let waiter = self.waiter(ticket);
+        if waiter.front.is_none_or(|old| old.level < level) {
+            waiter.front = Some(front);
         }
     }
 

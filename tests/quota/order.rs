@@ -288,24 +288,48 @@ async fn with_a_store_an_edit_and_a_small_tenant_pass_a_backlog() {
     assert!(["big/edit-0", "small/0"].iter().all(|key| calls.contains(&key.to_string())), "{calls:?}");
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_broken_tenant_opens_a_quotas_breaker_for_itself_alone() {
+/// Gives the calls that fifty keys of a broken tenant make before its breaker has opened.
+async fn calls_of_a_broken_tenant(policy_file: &str, quota: fn(&Run) -> Quota) -> usize {
     let (quotas, calls) = (Quotas::new(), Calls::default());
     let log = calls.clone();
     let reconcile = move |run: Run| {
-        let taken = run.take(api().subject(run.key())).map(|_| log.lock().push(run.key().into()));
+        let taken = run.take(quota(&run)).map(|_| log.lock().push(run.key().into()));
         let is_broken = run.key().starts_with("broken/");
         async move {
             taken?;
             if is_broken { Err(paceline::Failure::new("403")) } else { Ok(Done::ok()) }
         }
     };
-    let handle = start(builder(&table("api", "breaker", ""), &quotas), &[], reconcile).await;
+    let handle = start(builder(policy_file, &quotas), &[], reconcile).await;
     send(&handle, "broken/", 50, Cause::Created);
-    sleep(SECOND).await;
-    let failed = std::mem::take(&mut *calls.lock()).len();
-    assert!((5..10).contains(&failed), "{failed}");
+    let wait_until = async |holds: &dyn Fn() -> bool| {
+        for _ in 0..250 {
+            sleep(SECOND / 10).await;
+            if holds() {
+                return;
+            }
+        }
+        panic!("{:?}", calls.lock());
+    };
+    wait_until(&|| calls.lock().len() >= 5 && handle.status().keys.deferred == 50).await;
     send(&handle, "fine/", 2, Cause::Created);
-    sleep(SECOND).await;
-    assert_eq!(*calls.lock(), ["fine/0", "fine/1"]);
+    wait_until(&|| calls.lock().iter().filter(|key| key.starts_with("fine/")).count() == 2).await;
+    calls.lock().len() - 2
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_broken_tenant_opens_a_quotas_breaker_for_itself_alone() {
+    let quotas: [fn(&Run) -> Quota; 3] =
+        [|run| api().subject(run.key()), |_| api().subject("account"), |_| api()];
+    for quota in quotas {
+        let failed = calls_of_a_broken_tenant(&table("api", "breaker", ""), quota).await;
+        assert!((5..10).contains(&failed), "{failed}");
+    }
+}
+
+#[tokio::test]
+async fn it_does_so_in_a_store_too() {
+    let valkey = crate::valkey::Valkey::start();
+    let failed = calls_of_a_broken_tenant(&(table("api", "breaker", "") + &valkey.store()), |_| api()).await;
+    assert!((5..30).contains(&failed), "{failed}");
 }

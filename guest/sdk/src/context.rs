@@ -32,6 +32,15 @@ pub enum Trigger {
     Fresh,
 }
 
+/// What a quota's policy does with groups.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupUse {
+    /// No answer depends on the group.
+    Unused,
+    /// Groups stand for tenants, whom it must tell apart even if their calls have one subject, or none.
+    Tenants,
+}
+
 /// What a policy may ask about the decision in hand. Each method is a call to the host, so ask only for
 /// what you need.
 ///
@@ -153,6 +162,12 @@ impl Context {
     #[inline]
     pub fn advance_retries(&mut self, count: u32) {
         self.host.advance_retries(count);
+    }
+
+    /// For a quota's policy, in `configure`. A run's take whose subject has no group is in the group
+    /// `RUN-GROUP/SUBJECT`, if each policy of the quota has declared its use and one has said [`GroupUse::Tenants`].
+    pub fn declare_group_use(&mut self, group_use: GroupUse) {
+        self.host.declare_group_use(group_use);
     }
 
     /// The memo in `scope`, unless it has expired.

@@ -52,7 +52,7 @@ mod types;
 
 pub use backoff::{Backoff, Timer};
 pub use balance::{Balance, Excluded, Load, Member, Pool, Request};
-pub use context::{Context, Level, Trigger};
+pub use context::{Context, GroupUse, Level, Trigger};
 pub use dedup::{Dedup, Event, Plan, Urgency};
 pub use limit::{Admission, Feedback, Limit, Pause, Start};
 pub use memo::{Memo, Word};

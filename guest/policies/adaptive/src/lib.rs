@@ -6,7 +6,8 @@
 use std::num::NonZeroU32;
 
 use paceline_policy::{
-    Admission, Context, Feedback, Finished, Instant, Limit, Memo, Outcome, Scope, Slot, Span, Start, export,
+    Admission, Context, Feedback, Finished, GroupUse, Instant, Limit, Memo, Outcome, Scope, Slot, Span,
+    Start, export,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -137,7 +138,7 @@ impl Adaptive {
 }
 
 impl Limit for Adaptive {
-    fn configure(&mut self, _: Slot, _: &mut Context) -> Result<(), String> {
+    fn configure(&mut self, _: Slot, cx: &mut Context) -> Result<(), String> {
         if !(1e-9 <= self.min && self.min <= self.max && self.max <= 1e9) {
             return Err("`min` must be above 0 and no more than `max`, and `max` at most 1000000000".into());
         }
@@ -146,6 +147,9 @@ impl Limit for Adaptive {
         }
         if !(0.0 < self.cut && self.cut < 1.0) {
             return Err("`cut` must be above 0 and below 1".into());
+        }
+        if self.scope != Scope::Group {
+            cx.declare_group_use(GroupUse::Unused);
         }
         Ok(())
     }

@@ -9,7 +9,8 @@ mod tenants;
 use std::num::NonZeroU32;
 
 use paceline_policy::{
-    Admission, Context, Feedback, Finished, Instant, Limit, Outcome, Pause, Scope, Slot, Span, Start, export,
+    Admission, Context, Feedback, Finished, GroupUse, Instant, Limit, Outcome, Pause, Scope, Slot, Span,
+    Start, export,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -110,7 +111,7 @@ fn wait(scope: Scope, until: Instant, probing: bool) -> Admission {
 }
 
 impl Limit for Breaker {
-    fn configure(&mut self, slot: Slot, _: &mut Context) -> Result<(), String> {
+    fn configure(&mut self, slot: Slot, cx: &mut Context) -> Result<(), String> {
         if self.fail_on.is_empty() || self.fail_on.contains(&Outcome::Succeeded) {
             return Err("`fail_on` must list at least one outcome, and not `succeeded`".into());
         }
@@ -118,6 +119,11 @@ impl Limit for Breaker {
             return Err("`open_for`, `probe_timeout` and `forget_after` must be longer than 0s".into());
         }
         self.is_quota = slot == Slot::Quota;
+        match self.scope {
+            Scope::All => cx.declare_group_use(GroupUse::Tenants),
+            Scope::Key => cx.declare_group_use(GroupUse::Unused),
+            Scope::Group => {}
+        }
         Ok(())
     }
 

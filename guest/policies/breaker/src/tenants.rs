@@ -20,7 +20,7 @@ const YIELD_DIVISOR: u32 = 30;
 const FIRST_POLL: Span = Span::from_secs(1);
 
 impl Breaker {
-    /// The scope of the memo and the pauses of the call's tenant. None for a quota's call with no subject.
+    /// The scope of the memo and the pauses of the call's tenant. None for a call with no subject that no run made.
     pub(crate) fn tenant_scope(&self, cx: &Context) -> Option<Scope> {
         if !self.is_quota || !cx.group().is_empty() {
             return Some(Scope::Group);

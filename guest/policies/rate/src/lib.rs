@@ -5,7 +5,8 @@ mod bucket;
 use std::num::NonZeroU32;
 
 use paceline_policy::{
-    Admission, Context, Feedback, Finished, Instant, Limit, Outcome, Pause, Scope, Slot, Span, Start, export,
+    Admission, Context, Feedback, Finished, GroupUse, Instant, Limit, Outcome, Pause, Scope, Slot, Span,
+    Start, export,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +40,7 @@ struct Rate {
 }
 
 impl Limit for Rate {
-    fn configure(&mut self, slot: Slot, _: &mut Context) -> Result<(), String> {
+    fn configure(&mut self, slot: Slot, cx: &mut Context) -> Result<(), String> {
         self.is_quota = slot == Slot::Quota;
         if self.is_quota && !self.rest.is_zero() {
             return Err("`rest` is for the runs of a key; in a quota, space calls with `per_key`".into());
@@ -51,6 +52,9 @@ impl Limit for Rate {
             Meter::new(Scope::Key, "per_key", per_key.unwrap_or_default())?,
         ];
         self.meters = meters.map(|meter| (meter.is_on() || self.holds(&meter)).then_some(meter));
+        if self.meters[1].is_none() && self.max_running_per_group.is_none() {
+            cx.declare_group_use(GroupUse::Unused);
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ mod log;
 use std::num::NonZeroU32;
 
 use paceline_policy::{
-    Admission, Context, Feedback, Finished, Instant, Limit, Scope, Slot, Span, Start, export,
+    Admission, Context, Feedback, Finished, GroupUse, Instant, Limit, Scope, Slot, Span, Start, export,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,7 +57,7 @@ impl Window {
 }
 
 impl Limit for Window {
-    fn configure(&mut self, _: Slot, _: &mut Context) -> Result<(), String> {
+    fn configure(&mut self, _: Slot, cx: &mut Context) -> Result<(), String> {
         if self.count.is_some() != self.per.is_some() {
             return Err(r#"set both `count` and `per`, as in { count = 300, per = "3h" }"#.into());
         }
@@ -66,6 +66,9 @@ impl Limit for Window {
         }
         if self.margin > self.per() {
             return Err("`margin` must be no longer than `per`".into());
+        }
+        if self.scope != Scope::Group {
+            cx.declare_group_use(GroupUse::Unused);
         }
         Ok(())
     }

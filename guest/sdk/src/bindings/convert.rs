@@ -2,7 +2,7 @@
 
 use super::generated::dedup::exports::paceline::policy::dedup;
 use super::generated::imports::paceline::policy::{context, types};
-use crate::{Cause, Finished, Instant, Level, Outcome, Priority, Scope, Span, Trigger, Urgency};
+use crate::{Cause, Finished, GroupUse, Instant, Level, Outcome, Priority, Scope, Span, Trigger, Urgency};
 
 macro_rules! same_variants {
     ($( $from:ty => $to:ty { $( $variant:ident ),* } )*) => {$(
@@ -25,6 +25,7 @@ same_variants! {
     Scope => types::Scope { Key, Group, All }
     Level => context::Level { Debug, Info, Warn, Error }
     context::Trigger => Trigger { Timer, Retry, Wait, Early, Fresh }
+    GroupUse => context::GroupUse { Unused, Tenants }
     Urgency => dedup::Urgency { Wait, Early, Fresh }
 }
 

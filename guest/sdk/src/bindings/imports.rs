@@ -1,7 +1,7 @@
 //! The real host, behind `Context` and `Pool`. `testing` has twins of these types.
 
 use super::generated::imports::paceline::policy::{context, pool};
-use crate::{Instant, Level, Load, Outcome, Priority, Scope, Span, Trigger};
+use crate::{GroupUse, Instant, Level, Load, Outcome, Priority, Scope, Span, Trigger};
 
 pub(crate) struct Host;
 
@@ -110,6 +110,10 @@ impl Host {
     #[inline]
     pub fn advance_retries(&mut self, count: u32) {
         context::advance_retries(count);
+    }
+
+    pub fn declare_group_use(&mut self, group_use: GroupUse) {
+        context::declare_group_use(group_use.into());
     }
 }
 

@@ -2,7 +2,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use super::START;
-use crate::{Context, Instant, Level, Outcome, Priority, Scope, Span, Trigger};
+use crate::{Context, GroupUse, Instant, Level, Outcome, Priority, Scope, Span, Trigger};
 
 /// What a test can do with a fake. These methods exist only in native builds.
 impl Context {
@@ -274,6 +274,10 @@ impl Host {
 
     pub fn advance_retries(&mut self, count: u32) {
         self.advanced_retries = self.counted(self.advanced_retries.saturating_add(count));
+    }
+
+    pub fn declare_group_use(&mut self, _: GroupUse) {
+        self.counted(());
     }
 
     fn counted<T>(&self, answer: T) -> T {

@@ -1,5 +1,6 @@
 //! Limit or quota policies that must all say go.
 
+use super::bindings::context::GroupUse;
 use super::error::PolicyError;
 use super::fault::Fault;
 use super::guest::Guest;
@@ -37,6 +38,16 @@ impl Chain {
     /// Its guests, in order.
     pub fn links_mut(&mut self) -> &mut [Guest] {
         &mut self.links
+    }
+
+    /// Whether a link tells tenants apart by their groups.
+    pub(crate) fn has_tenants(&self) -> bool {
+        self.links.iter().any(|link| link.group_use() == Some(GroupUse::Tenants))
+    }
+
+    /// Whether no link can have a budget for each group of subjects, which other groups would split.
+    pub(crate) fn allows_tenants(&self) -> bool {
+        self.links.iter().all(|link| link.group_use().is_some())
     }
 
     /// Each link takes over from an old one: with the same policy if there is one, else with the same name.

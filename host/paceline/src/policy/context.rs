@@ -6,7 +6,7 @@ use std::time::Duration;
 use wasmtime::component::{LinkerInstance, WasmList, WasmStr};
 use wasmtime::{Result, StoreContextMut};
 
-use super::bindings::context::{Level, Memo as Words};
+use super::bindings::context::{GroupUse, Level, Memo as Words};
 use super::bindings::types::Scope;
 use super::bindings::{outcome, scope, trigger, wit_priority};
 use super::fault::Fault;
@@ -49,6 +49,10 @@ pub(super) fn define(mut context: LinkerInstance<'_, Frame>) -> Result<()> {
     context.func_wrap("awaits-budget", |store, ()| of_key(store, |key| key.awaits_budget))?;
     context.func_wrap("hasten", |mut store, ()| {
         store.data_mut().charge(0)?.requests.hastens = true;
+        Ok(())
+    })?;
+    context.func_wrap("declare-group-use", |mut store, (group_use,): (GroupUse,)| {
+        store.data_mut().charge(0)?.group_use.get_or_insert(group_use);
         Ok(())
     })?;
     context.func_wrap("give-up", |mut store, ()| {

@@ -6,6 +6,7 @@ use arcstr::ArcStr;
 use fastrand::Rng;
 use wasmtime::ResourceLimiter;
 
+use super::bindings::context::GroupUse;
 use super::fault::{Fault, Mishap};
 use super::host::Host;
 use super::limits::{BYTES_PER_IMPORT_CALL, GROWTH_PER_DECISION, MIB, SETUP_IMPORT_FACTOR, TABLE_ELEMENTS};
@@ -22,6 +23,8 @@ pub(super) struct Frame {
     pub error: Option<ArcStr>,
     pub key_state: KeyState,
     pub requests: Requests,
+    /// What it declared in `configure`.
+    pub group_use: Option<GroupUse>,
     pub pool: PoolView,
     pub said: Said,
     /// These two pass from a trapped instance to the next.
@@ -54,6 +57,7 @@ impl Frame {
             error: None,
             key_state: KeyState::default(),
             requests: Requests::default(),
+            group_use: None,
             pool: PoolView::default(),
             said: Said::default(),
             memos: Memos::new(&host.limits),

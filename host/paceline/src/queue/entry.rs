@@ -321,6 +321,12 @@ impl Entry {
         by_timer.max(self.plan.map(|plan| plan.priority)).unwrap_or(self.last_priority.min(Priority::Normal))
     }
 
+    /// Whether such a plan runs a key that waits for its quotas: the object may no longer need them, or the key has
+    /// a claim to a higher place in their line.
+    pub fn outranks_its_deferred_run(&self, urgency: Urgency, priority: Priority) -> bool {
+        urgency == Urgency::Fresh || priority > self.last_priority
+    }
+
     /// When to drop it, if it is not live and nothing is due.
     pub fn forget_at(&self, max_delay: Duration) -> Instant {
         let remembered = self.last_run.filter(|_| self.is_failing()).map(|ended| ended + max_delay);

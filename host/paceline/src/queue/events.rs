@@ -60,7 +60,9 @@ impl Queue {
             Place::Paused { wake_on_event } => {
                 wake_on_event && (looks_different || urgency > entry.plan.map(|plan| plan.urgency))
             }
-            Place::Deferred => urgency == Some(Urgency::Fresh),
+            Place::Deferred => {
+                plan.is_some_and(|plan| entry.outranks_its_deferred_run(plan.urgency, plan.priority))
+            }
             _ => false,
         };
         if wakes {

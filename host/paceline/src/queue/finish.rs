@@ -46,9 +46,11 @@ impl Queue {
         let id = started.id;
         let flight = self.land(&started);
         let timer = if ending.outcome == Outcome::Deferred {
-            let has_fresh_event = self.keys[id].plan.is_some_and(|plan| plan.urgency == Urgency::Fresh);
+            let entry = &self.keys[id];
+            let is_outranked =
+                entry.plan.is_some_and(|plan| entry.outranks_its_deferred_run(plan.urgency, plan.priority));
             undo_start(&mut self.keys[id], &flight);
-            if !(has_fresh_event || flight.resumed || flight.released) {
+            if !(is_outranked || flight.resumed || flight.released) {
                 self.move_to(id, Place::Deferred);
             }
             None

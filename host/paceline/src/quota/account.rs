@@ -57,7 +57,8 @@ impl Account {
         rank: &Rank,
         quotas: impl IntoIterator<Item = Quota>,
     ) -> Result<Permit, TakeError> {
-        let (caller, wants) = (self.begin(key), request::wants(quotas));
+        let (caller, wants) =
+            (self.begin(key), request::wants(quotas.into_iter().map(|quota| rank.claim(quota))));
         let (taken, run) = self.quotas.with(|state, now| {
             let taken = wants.and_then(|wants| state.ledger.take(now, Some(&caller), wants));
             if taken.is_err() {
@@ -76,8 +77,8 @@ impl Account {
         rank: &Rank,
         quotas: Wanted,
     ) -> impl Future<Output = Result<Permit, TakeError>> + Send + use<Wanted> {
-        let (caller, wants, quotas) = (self.begin(key), request::wants(quotas), self.quotas.clone());
-        let rank = rank.clone();
+        let wants = request::wants(quotas.into_iter().map(|quota| rank.claim(quota)));
+        let (caller, rank, quotas) = (self.begin(key), rank.clone(), self.quotas.clone());
         async move {
             let wants = wants?;
             let (granted, run) = quotas.with(|state, now| {

@@ -1,4 +1,4 @@
-use smol_str::SmolStr;
+use smol_str::{SmolStr, format_smolstr};
 
 use super::TakeError;
 use crate::model::{Scope, truncated};
@@ -17,6 +17,18 @@ pub struct Quota {
     pub(crate) cost: u32,
     /// Above 1 only in a line, for a key whose run spends the cost in so many takes.
     pub(super) takes: u32,
+    pub(super) tenant: Tenant,
+}
+
+/// Whose take it is, for a quota whose policies tell tenants apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Tenant {
+    /// The subject alone gives the group.
+    None,
+    /// The group of the run that asks. The ledger turns it into one of the other two.
+    RunGroup(SmolStr),
+    /// The group that the policies see.
+    Group(SmolStr),
 }
 
 impl Quota {
@@ -27,7 +39,13 @@ impl Quota {
 
     /// One unit of the quota that a policy file calls `[quota.NAME]`, with the empty subject.
     pub fn named(name: impl AsRef<str>) -> Self {
-        Self { name: SmolStr::new(name), subject: SmolStr::default(), cost: 1, takes: 1 }
+        Self {
+            name: SmolStr::new(name),
+            subject: SmolStr::default(),
+            cost: 1,
+            takes: 1,
+            tenant: Tenant::None,
+        }
     }
 
     /// Whose budget it is: an account, a zone, a domain. The policy sees it as its key, and the text
@@ -52,12 +70,26 @@ impl Quota {
         (&self.name, &self.subject, self.cost)
     }
 
+    /// Settles the group of a run's take. `by_tenant` is its quota's
+    /// [`groups_by_tenant`](super::rules::Rules::groups_by_tenant).
+    pub(super) fn settle_group(&mut self, by_tenant: bool) {
+        self.tenant = match &self.tenant {
+            Tenant::RunGroup(group) if by_tenant && !self.subject.contains('/') => {
+                Tenant::Group(format_smolstr!("{group}/{}", self.subject))
+            }
+            _ => Tenant::None,
+        };
+    }
+
     pub(super) fn group(&self) -> SmolStr {
         SmolStr::new(self.group_name())
     }
 
     pub(super) fn group_name(&self) -> &str {
-        self.subject.split_once('/').map_or("", |(group, _)| group)
+        match &self.tenant {
+            Tenant::Group(group) => group,
+            Tenant::None | Tenant::RunGroup(_) => self.subject.split_once('/').map_or("", |(group, _)| group),
+        }
     }
 
     /// Whether both are in one `scope` of their quota.

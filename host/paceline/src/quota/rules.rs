@@ -23,6 +23,14 @@ pub(super) struct Rules {
     pub forced: bool,
 }
 
+impl Rules {
+    /// Whether a run's take whose subject has no group is in a group of its tenant's.
+    pub fn groups_by_tenant(&self) -> bool {
+        let mut chains = self.fallback.iter().chain([&self.judge]).map(Judge::chain);
+        chains.clone().any(Chain::has_tenants) && chains.all(Chain::allows_tenants)
+    }
+}
+
 impl Prepared {
     /// Compiles, configures and probes. It is slow, so hold no lock.
     pub fn new(config: &Config, host: &Host) -> Result<Self, PolicyError> {

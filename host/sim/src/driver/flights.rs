@@ -160,8 +160,8 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
             }
             let caller =
                 if take.waits { Caller::Task(id) } else { Caller::Key(ACCOUNT, flight.started.key.clone()) };
-            let taken = self.take(&caller, take);
             let rank = Rank { priority: flight.started.priority, group: flight.started.group.clone() };
+            let taken = self.take(&caller, &rank, take);
             self.ledger.set_rank(&caller, &rank);
             flight.waits_in_place = take.waits && taken.as_ref().is_err_and(TakeError::is_refusal);
             if take.waits {
@@ -189,9 +189,10 @@ impl<'a, W: World<'a>> Driver<'a, '_, W> {
         Next::EndAt(flight.reaches(flight.script.takes), flight.script.ending.clone())
     }
 
-    fn take(&mut self, caller: &Caller, take: &Take) -> Result<Option<Pass>, TakeError> {
+    fn take(&mut self, caller: &Caller, rank: &Rank, take: &Take) -> Result<Option<Pass>, TakeError> {
         let is_limited = |name| !self.stage.grants_unknown_quotas || self.config.quotas.contains_key(name);
-        let mut limited = take.quotas.iter().filter(|quota| is_limited(quota.parts().0)).cloned().peekable();
+        let limited = take.quotas.iter().filter(|quota| is_limited(quota.parts().0));
+        let mut limited = limited.map(|quota| rank.claim(quota.clone())).peekable();
         let pass = limited
             .peek()
             .is_some()

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::history::History;
 use self::spare::Spare;
+use super::bindings::context::GroupUse;
 use super::error::{PolicyError, Refusal};
 use super::fault::Fault;
 use super::host::Host;
@@ -197,6 +198,10 @@ impl Guest {
         self.ask(Some(about.key.as_bytes()), run.ended, |instance| instance.on_finish(about, run))?;
         self.settle(run);
         Ok(())
+    }
+
+    pub(super) fn group_use(&self) -> Option<GroupUse> {
+        self.active.frame().group_use
     }
 
     #[inline]

@@ -25,6 +25,7 @@ use super::book::{Book, Mode};
 use super::history::Granted;
 use super::line::{Gate, Line, Ticket, shrink};
 use super::order::GroupId;
+use super::request::Tenant;
 use super::request::{by_quota, sort};
 use super::saved::SavedQuota;
 use super::{Quota, QuotaStatus};
@@ -50,6 +51,13 @@ pub struct Rank {
     pub priority: Priority,
     /// Groups take turns. A caller with none is in the group of its subject.
     pub group: SmolStr,
+}
+
+impl Rank {
+    /// Marks `quota` as the take of a run of this rank.
+    pub fn claim(&self, quota: Quota) -> Quota {
+        Quota { tenant: Tenant::RunGroup(self.group.clone()), ..quota }
+    }
 }
 
 /// An admitted take. Give it back with [`Ledger::report`].

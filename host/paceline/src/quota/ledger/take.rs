@@ -28,13 +28,15 @@ impl Ledger {
         if let Some(ticket) = ticket {
             self.waiter(ticket).refused = None;
         }
-        let wants = request::wants(quotas)?;
+        let mut wants = request::wants(quotas)?;
         if let Some(unknown) = wants.iter().find(|want| !self.books.contains_key(&want.name)) {
             let known = self.books.keys().map(ToString::to_string).collect();
             return Err(TakeError::Unknown { quota: truncated(&unknown.name, 200).into(), known });
         }
-        for want in &wants {
-            self.books.get_mut(&want.name).expect("none is unknown").last_wanted = Some(now);
+        for want in &mut wants {
+            let book = self.books.get_mut(&want.name).expect("none is unknown");
+            book.last_wanted = Some(now);
+            want.settle_group(book.rules.groups_by_tenant());
         }
         let obstacle = self.check(now, ticket, &wants).or_else(|| self.charge(now, &wants));
         let taken = match obstacle {

@@ -92,7 +92,13 @@ pub(super) fn decide(
         charges.with_memos(&anybody, |_| {});
     }
     charges.add_to_subjects(&claimed);
-    let mut exchange = Exchange { charges, out: &book.out, max_delay: book.rules.max_delay, timing };
+    let mut exchange = Exchange {
+        charges,
+        out: &book.out,
+        max_delay: book.rules.max_delay,
+        timing,
+        own_leases: batch.held.clone(),
+    };
     exchange.settle(batch, lacks_only_spent.then_some(own));
     let renewed = exchange.renew(&batch.held);
     let overruled = exchange.overruled(&batch.held);

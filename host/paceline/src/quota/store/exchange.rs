@@ -11,6 +11,7 @@ use crate::quota::Quota;
 use crate::quota::history::Origin;
 use crate::quota::line::Ticket;
 use crate::quota::out::{Out, Running};
+use crate::quota::request::Tenant;
 
 /// How long after its pause a process keeps its place in the fleet's line.
 const GRACE: Duration = Duration::from_millis(500);
@@ -25,6 +26,8 @@ pub(super) struct Exchange<'a> {
     pub out: &'a Out,
     pub max_delay: Duration,
     pub timing: Timing,
+    /// What each of this process's leases is for. The store keeps the subject, but not a tenant's group.
+    pub own_leases: Vec<(u64, Quota)>,
 }
 
 impl Exchange<'_> {
@@ -108,12 +111,12 @@ impl Exchange<'_> {
             .iter()
             .filter(|claim| in_scope(claim));
         let older: Vec<_> = older.map(|(_, claim)| claim).collect();
-        let ahead: Vec<_> =
-            self.charges.header.leases.iter().chain(older.iter().copied()).map(Entry::want).collect();
+        let leases = self.charges.header.leases.iter().map(|lease| self.want_of(lease));
+        let ahead: Vec<_> = leases.chain(older.iter().map(|claim| claim.want())).collect();
         let leased = self.charges.header.leases.len();
         // What is ahead may go away unused, and no word of that would come.
         let leases = self.charges.header.leases.iter();
-        let soonest: Vec<_> = leases.chain(older).map(|entry| (entry.want(), entry.until)).collect();
+        let soonest: Vec<_> = leases.chain(older).map(|entry| (self.want_of(entry), entry.until)).collect();
 
         // The memos of other subjects have not been read. Without them their takes pass more easily, and
         // so draw no less on what they share with this one.
@@ -136,6 +139,7 @@ impl Exchange<'_> {
         match answer {
             Admission::Go => {
                 let id = unique();
+                self.own_leases.push((id, want.clone()));
                 self.charges.header.leases.push(Entry::new(id, want, now + LEASE));
                 Answer::Leased(Lease { id, until: self.timing.sent + LEASE })
             }
@@ -149,6 +153,11 @@ impl Exchange<'_> {
                 Answer::Wait(Pause { until: self.local(until), ..pause })
             }
         }
+    }
+
+    fn want_of(&self, entry: &Entry) -> Quota {
+        let own = self.own_leases.iter().find(|(id, _)| *id == entry.id);
+        Quota { tenant: own.map_or(Tenant::None, |(_, want)| want.tenant.clone()), ..entry.want() }
     }
 
     fn claim(&mut self, place: usize, scope: Scope, entry: Entry) {

@@ -37,7 +37,7 @@ pub enum Trigger {
 pub enum GroupUse {
     /// No answer depends on the group.
     Unused,
-    /// Groups stand for tenants, whom it must tell apart even if their calls have one subject, or none.
+    /// Groups stand for tenants, whom it must tell apart whatever subjects their calls have.
     Tenants,
 }
 
@@ -164,8 +164,8 @@ impl Context {
         self.host.advance_retries(count);
     }
 
-    /// For a quota's policy, in `configure`. A run's take whose subject has no group is in the group
-    /// `RUN-GROUP/SUBJECT`, if each policy of the quota has declared its use and one has said [`GroupUse::Tenants`].
+    /// For a quota's policy, in `configure`. A run's take is in the run's group, and not its subject's, if
+    /// each policy of the quota has declared its use and one has said [`GroupUse::Tenants`].
     pub fn declare_group_use(&mut self, group_use: GroupUse) {
         self.host.declare_group_use(group_use);
     }

@@ -48,30 +48,33 @@ pub struct Shared {
 #[derive(Clone, Copy)]
 pub struct Tenants {
     /// How many healthy tenants have begun to fail.
-    pub newly_failing: u32,
+    pub newly_failing: u16,
+    /// How many tenants have given a hint, since the latest failure with none.
+    pub hinted: u16,
     /// When a tenant with no failure on record may next make a trial call. Never before [`Tenants::NEW`]'s.
     pub next_trial: Instant,
 }
 
 impl Tenants {
     /// Its `next_trial` is the earliest that does not pack as none.
-    pub const NEW: Self = Self { newly_failing: 0, next_trial: Instant::from_nanos(2) };
+    pub const NEW: Self = Self { newly_failing: 0, hinted: 0, next_trial: Instant::from_nanos(2) };
 }
 
-/// `newly_failing` has the high half of the first word, and `next_trial` all but the low bit of the last.
+/// `newly_failing` and `hinted` have the high half of the first word, and `next_trial` all but the low bit of the last.
 impl Memo for Shared {
     fn pack(self) -> [u64; 4] {
         let mut words = self.circuit.pack();
         if let Some(tenants) = self.tenants {
-            words[0] |= u64::from(tenants.newly_failing) << 32;
+            words[0] |= u64::from(tenants.newly_failing) << 32 | u64::from(tenants.hinted) << 48;
             words[3] |= tenants.next_trial.as_nanos() & !1;
         }
         words
     }
 
     fn unpack(words: [u64; 4]) -> Self {
-        let (newly_failing, next_trial) = ((words[0] >> 32) as u32, Instant::from_nanos(words[3] & !1));
-        let tenants = (next_trial != Instant::MIN).then_some(Tenants { newly_failing, next_trial });
+        let (newly_failing, hinted) = ((words[0] >> 32) as u16, (words[0] >> 48) as u16);
+        let next_trial = Instant::from_nanos(words[3] & !1);
+        let tenants = (next_trial != Instant::MIN).then_some(Tenants { newly_failing, hinted, next_trial });
         Self { circuit: Circuit::unpack(words), tenants }
     }
 }

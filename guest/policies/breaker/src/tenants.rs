@@ -4,7 +4,7 @@
 //! success closes it. While it is open, it looks for that success where it is likeliest:
 //!
 //! - A tenant whose last call succeeded goes on, until too many such tenants have failed.
-//! - A tenant with no failure on record gets a trial call, out of a small budget.
+//! - A tenant with no failure on record gets a trial call, out of a small budget. The latest to succeed goes first.
 //! - The failing tenants share one probe, which goes to the one that has gone longest without a call.
 
 use paceline_policy::{Admission, Context, Finished, Instant, Scope, Span};
@@ -16,6 +16,8 @@ use crate::{Breaker, wait};
 const TENANTS_TO_OPEN: u32 = 3;
 /// A failing tenant lets others probe first for at most this fraction of `open_for`.
 const YIELD_DIVISOR: u32 = 30;
+/// The same for a healthy tenant and a trial. It is less, so that a trial still comes before the probe.
+const TRIAL_YIELD_DIVISOR: u32 = 1000;
 /// No pause of one tenant ends when another's probe does, so it asks again, at first after this long.
 const FIRST_POLL: Span = Span::from_secs(1);
 
@@ -53,7 +55,7 @@ impl Breaker {
     ) -> Admission {
         let Some(Shared { circuit, tenants }) = cx.recall(Scope::All) else { return Admission::Go };
         let Some(mut tenants) = tenants else { return self.admit_in(Scope::All, now, cx) };
-        let spares_healthy = tenants.newly_failing < self.shared_threshold();
+        let spares_healthy = u32::from(tenants.newly_failing) < self.shared_threshold().min(u16::MAX.into());
         if circuit.failures < self.shared_threshold()
             || spares_healthy && own.is_some_and(|own| own.is_healthy())
         {
@@ -69,8 +71,12 @@ impl Breaker {
         let scope = scope.unwrap_or(Scope::Key);
         let turn = match is_trial {
             true if own.probing => tenants.next_trial.max(own.next_probe),
-            true => tenants.next_trial,
-            false => circuit.next_probe + self.yield_time(&own, &circuit),
+            // Only a trial that had to be waited for is contested, and only healthy tenants can be ranked.
+            true if own.next_probe == Instant::MIN || tenants.next_trial <= circuit.failed_at => {
+                tenants.next_trial
+            }
+            true => tenants.next_trial + self.trial_yield_time(&own, &circuit),
+            false => (circuit.next_probe + self.yield_time(&own, &circuit)).max(own.next_probe),
         };
         if turn > now {
             return wait(scope, turn.min(now + self.poll_interval(now, &circuit)), circuit.probing);
@@ -102,16 +108,21 @@ impl Breaker {
             return;
         }
         let was_healthy = own.is_some_and(|own| own.is_healthy());
+        let was_hinted = own.is_some_and(|own| self.is_waiting_out_a_hint(&own, run.ended()));
         let own = self.after_failure(own.unwrap_or(Circuit::CLOSED), run);
         self.write(scope, own, cx);
+
+        let mut tenants = shared.and_then(|shared| shared.tenants).unwrap_or(Tenants::NEW);
+        tenants.newly_failing = tenants.newly_failing.saturating_add(was_healthy.into());
+        tenants.hinted = run.hint().map_or(0, |_| tenants.hinted.saturating_add((!was_hinted).into()));
+        // One tenant's Retry-After may be about its own account, so it takes several in a row to hold the rest.
+        let run = &run.with_hint(run.hint().filter(|_| u32::from(tenants.hinted) >= TENANTS_TO_OPEN));
 
         let before = shared.map_or(Circuit::CLOSED, |shared| shared.circuit);
         let mut circuit = self.after_failure(before, run);
         if own.failures > self.failures.get().div_ceil(TENANTS_TO_OPEN) {
             circuit.failures = before.failures;
         }
-        let mut tenants = shared.and_then(|shared| shared.tenants).unwrap_or(Tenants::NEW);
-        tenants.newly_failing = tenants.newly_failing.saturating_add(was_healthy.into());
         // Once the trials are used up this is an outage, and its Retry-After holds for every tenant.
         if let Some(hint) = run.hint().filter(|_| tenants.next_trial > run.ended()) {
             tenants.next_trial = tenants.next_trial.max(run.ended() + hint);
@@ -119,6 +130,16 @@ impl Breaker {
         if circuit.failures > 0 {
             self.write_shared(circuit, tenants, cx);
         }
+    }
+
+    fn is_waiting_out_a_hint(&self, own: &Circuit, now: Instant) -> bool {
+        own.failures > 0 && !own.probing && own.next_probe > now.max(own.failed_at + self.open_for)
+    }
+
+    /// How long a healthy tenant leaves a due trial to others: the longer ago it succeeded, the longer.
+    fn trial_yield_time(&self, own: &Circuit, shared: &Circuit) -> Span {
+        let age = (shared.failed_at - own.next_probe).as_secs_f64();
+        (self.open_for / TRIAL_YIELD_DIVISOR).mul_f64(age / (age + self.open_for.as_secs_f64()))
     }
 
     /// At least two, so that one tenant is never enough.

@@ -129,10 +129,10 @@ fn an_outage_costs_the_failures_and_as_many_trials_and_then_one_call_a_period() 
         for tenant in (0..100).filter(|_| were_healthy) {
             assert!(breaker.call(&format!("{tenant}/x"), "0s", Outcome::Succeeded));
         }
-        let calls = ["1s", "30s", "31s", "33s", "61s"].map(|time| breaker.fail_each(100, time));
+        let calls = ["1s", "30s", "31030ms", "33s", "61060ms"].map(|time| breaker.fail_each(100, time));
         assert_eq!(calls, [10, 0, 1, 0, 1]);
-        assert!(breaker.call("99/x", "91s", Outcome::Succeeded));
-        assert!((0..100).all(|tenant| breaker.call(&format!("{tenant}/x"), "91s", Outcome::Succeeded)));
+        assert!(breaker.call("99/x", "92s", Outcome::Succeeded));
+        assert!((0..100).all(|tenant| breaker.call(&format!("{tenant}/x"), "92s", Outcome::Succeeded)));
     }
 }
 
@@ -167,11 +167,13 @@ fn a_tenant_that_the_shared_breaker_refuses_has_not_used_its_own_probe() {
 #[test]
 fn the_hint_of_an_outage_holds_back_the_trials_too() {
     let mut breaker = Bench::new("{}");
-    breaker.fail_each(9, "0s");
-    breaker.1.set_key("last/x");
-    assert_eq!(breaker.ask("0s"), Admission::Go);
-    let run = Finished::new(at("0s"), Outcome::Throttled).with_hint(Some(Span::from_mins(10)));
-    breaker.0.on_finish(&run, &mut breaker.1);
+    breaker.fail_each(7, "0s");
+    for key in ["a/x", "b/x", "c/x"] {
+        breaker.1.set_key(key);
+        assert_eq!(breaker.ask("0s"), Admission::Go);
+        let run = Finished::new(at("0s"), Outcome::Throttled).with_hint(Some(Span::from_mins(10)));
+        breaker.0.on_finish(&run, &mut breaker.1);
+    }
     assert_eq!(["9m", "10m"].map(|time| breaker.fail_each(100, time)), [0, 1]);
 }
 

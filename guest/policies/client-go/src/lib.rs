@@ -23,7 +23,15 @@ impl Backoff for ClientGo {
             Outcome::Terminal => return None,
             Outcome::Waiting | Outcome::Failed | Outcome::Throttled => {
                 let per_key = BASE.doubled(run.attempts().saturating_sub(1)).min(MAX);
-                let shared = if run.replay() { Span::ZERO } else { reserve_token(run.ended(), cx) };
+                let shared = match run.replay() {
+                    false => reserve_token(run.ended(), cx),
+                    true if cx.awaits_budget() => run.last_delay(),
+                    true => Span::ZERO,
+                };
+                // It advances none itself, but a policy that takes over then knows to keep the retry's place.
+                if shared > per_key {
+                    cx.allow_advance(per_key);
+                }
                 per_key.max(shared)
             }
         };

@@ -256,6 +256,13 @@ impl Balancer {
             return;
         }
         self.advance(now);
+        // A key that fails everywhere must not rest one member after another.
+        if let Some(key) = ticket.key.filter(|_| outcome == Outcome::Failed) {
+            if self.diversions.is_suspect(key) {
+                return;
+            }
+            self.diversions.divert(self.now, key, &ticket.member().name);
+        }
         let length = wait.min(self.setup.max_rest);
         let standing = &mut self.seats[ticket.seat].standing;
         let was_resting = standing.rest_end(self.now).is_some();

@@ -1,4 +1,4 @@
-use smol_str::{SmolStr, format_smolstr};
+use smol_str::SmolStr;
 
 use super::TakeError;
 use crate::model::{Scope, truncated};
@@ -74,11 +74,20 @@ impl Quota {
     /// [`groups_by_tenant`](super::rules::Rules::groups_by_tenant).
     pub(super) fn settle_group(&mut self, by_tenant: bool) {
         self.tenant = match &self.tenant {
-            Tenant::RunGroup(group) if by_tenant && !self.subject.contains('/') => {
-                Tenant::Group(format_smolstr!("{group}/{}", self.subject))
-            }
+            Tenant::RunGroup(group) if by_tenant && !group.is_empty() => Tenant::Group(group.clone()),
+            // No group of keys or of subjects has this name, and with none the take would count for every tenant.
+            Tenant::RunGroup(_) if by_tenant && self.subject.is_empty() => Tenant::Group("/".into()),
             _ => Tenant::None,
         };
+    }
+
+    pub(super) fn has_tenant(&self) -> bool {
+        self.tenant != Tenant::None
+    }
+
+    /// The same take in the group of its subject.
+    pub(super) fn without_tenant(&self) -> Self {
+        Self { tenant: Tenant::None, ..self.clone() }
     }
 
     pub(super) fn group(&self) -> SmolStr {
@@ -88,8 +97,12 @@ impl Quota {
     pub(super) fn group_name(&self) -> &str {
         match &self.tenant {
             Tenant::Group(group) => group,
-            Tenant::None | Tenant::RunGroup(_) => self.subject.split_once('/').map_or("", |(group, _)| group),
+            Tenant::None | Tenant::RunGroup(_) => self.subject_group(),
         }
+    }
+
+    pub(super) fn subject_group(&self) -> &str {
+        self.subject.split_once('/').map_or("", |(group, _)| group)
     }
 
     /// Whether both are in one `scope` of their quota.

@@ -24,7 +24,7 @@ pub(super) struct Rules {
 }
 
 impl Rules {
-    /// Whether a run's take whose subject has no group is in a group of its tenant's.
+    /// Whether a run's take is in the run's group, and not its subject's.
     pub fn groups_by_tenant(&self) -> bool {
         let mut chains = self.fallback.iter().chain([&self.judge]).map(Judge::chain);
         chains.clone().any(Chain::has_tenants) && chains.all(Chain::allows_tenants)

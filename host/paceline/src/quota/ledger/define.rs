@@ -134,7 +134,9 @@ impl Ledger {
         let known = if old.store.is_none() { old.judge.link_ids() } else { &[] };
         book.catch_up(now, known, old.fallback.as_ref().map_or(&[], Judge::link_ids));
         book.vetted_cost = 1;
-        if book.mode() != mode {
+        if old.groups_by_tenant() && !book.rules.groups_by_tenant() {
+            self.regroup_waiters(name);
+        } else if book.mode() != mode {
             self.drop_holds(name);
         }
         self.line.open_quota(name);

@@ -29,7 +29,7 @@ use super::request::Tenant;
 use super::request::{by_quota, sort};
 use super::saved::SavedQuota;
 use super::{Quota, QuotaStatus};
-use crate::model::{Instant, Outcome, Priority};
+use crate::model::{Instant, Outcome, Priority, Scope};
 
 /// One controller, or whatever else applies a policy file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -128,7 +128,9 @@ impl Ledger {
                 let hint = report.hint.map(|hint| hint.min(book.rules.max_delay));
                 book.hear(now, want, (pass.at, *mode), &Report { hint, ..report.clone() });
             }
-            for gate in Gate::around(want) {
+            // After a swap, a policy that knows no tenants may be counting this permit in its subject's group.
+            let of_subject = want.has_tenant().then(|| Gate::of(&want.without_tenant(), Scope::Group));
+            for gate in Gate::around(want).into_iter().chain(of_subject) {
                 self.line.open_if(&gate, |closure| closure.on_finish);
             }
         }

@@ -242,7 +242,35 @@ impl Ledger {
         self.lapses.extend(deadline.map(|at| (at, ticket)));
     }
 
-    pub(super) fn set_wants(&mut self, ticket: Ticket, wants: Arc<[Quota]>) {
+    /// Puts those who wait for a quota that no longer tells tenants apart in the groups of their subjects.
+    pub(super) fn regroup_waiters(&mut self, name: &SmolStr) {
+        self.drop_holds(name);
+        let is_stale =
+            |waiter: &Waiter| waiter.wants.iter().any(|want| want.name == *name && want.has_tenant());
+        let mut tickets: Vec<_> =
+            self.waiters.iter().filter(|(_, waiter)| is_stale(waiter)).map(|(&ticket, _)| ticket).collect();
+        tickets.sort_unstable();
+        for ticket in tickets {
+            let waiter = &self.waiters[&ticket];
+            let (wants, is_in_line) = (waiter.wants.clone(), matches!(waiter.stage, Stage::InLine));
+            self.set_wants(ticket, wants);
+            if is_in_line {
+                self.join_line(ticket);
+            }
+        }
+    }
+
+    pub(super) fn set_wants(&mut self, ticket: Ticket, mut wants: Arc<[Quota]>) {
+        // A take may be older than the policies in force.
+        let is_stale = |want: &Quota| {
+            want.has_tenant() && self.books.get(&want.name).is_none_or(|book| !book.rules.groups_by_tenant())
+        };
+        if wants.iter().any(is_stale) {
+            wants = wants
+                .iter()
+                .map(|want| if is_stale(want) { want.without_tenant() } else { want.clone() })
+                .collect();
+        }
         for same in by_quota(&wants) {
             *self.waiting.entry(same[0].name.clone()).or_default() += 1;
         }

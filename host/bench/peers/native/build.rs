@@ -11,5 +11,9 @@ fn main() -> io::Result<()> {
     let untested = source.split("#[cfg(test)]").next().unwrap_or_default();
     let items: Vec<_> = untested.lines().filter(|line| !line.starts_with("//!")).collect();
     let folder = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
+    // An included file looks for its modules beside itself.
+    let streak = Path::new(SOURCE).with_file_name("streak.rs");
+    println!("cargo::rerun-if-changed={}", streak.display());
+    fs::copy(streak, Path::new(&folder).join("streak.rs"))?;
     fs::write(Path::new(&folder).join("policy.rs"), items.join("\n"))
 }

@@ -7,15 +7,18 @@ use paceline::Outcome;
 use paceline::internals::{About, FinishedRun, Instant};
 use paceline::policy::internals::{Guest, Host};
 use paceline::policy::{Policy, Slot};
+use serde_json::json;
 
 use crate::meter::cpu_time;
 use crate::peers;
 
 const DECISIONS: u32 = 10_000_000;
 
-/// `exponential` on a third failure, which draws one random number.
+/// `exponential` on a third failure, which draws one random number. The retry budget is off, since natively its memo
+/// would time the SDK's fake host.
 pub fn wasm_and_native() -> anyhow::Result<()> {
-    let mut guest = Guest::start(&Policy::standard("exponential")?, Slot::Backoff, &Host::live())?;
+    let policy = Policy::standard("exponential")?.settings(json!({ "retry_budget": { "every": "0s" } }));
+    let mut guest = Guest::start(&policy, Slot::Backoff, &Host::live())?;
     let (key, group) = ("ns-17/object-123456".into(), "ns-17".into());
     let run = FinishedRun {
         ended: Instant::from_nanos(1 << 60),

@@ -8,7 +8,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     use paceline_policy::{Outcome, testing};
 
     let decisions: u32 = std::env::args().nth(1).ok_or("usage: peer-native DECISIONS")?.parse()?;
-    let (policy, mut context) = (testing::backoff::<Exponential>("{}")?, Context::fake());
+    let settings = r#"{ "retry_budget": { "every": "0s" } }"#;
+    let (policy, mut context) = (testing::backoff::<Exponential>(settings)?, Context::fake());
     let run = Finished::new(testing::START, Outcome::Failed)
         .with_failures(3)
         .with_last_delay(Span::from_millis(10));

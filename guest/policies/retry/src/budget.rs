@@ -1,8 +1,8 @@
 //! The budget that all keys' retries share.
 //!
 //! A failure takes a token, on credit if there is none, and its timer is set for when that token will be there.
-//! A key that had to wait, and succeeds, shows that the outage may be over, so it gives tokens back and has the host bring as many
-//! timers forward. Each of those that succeeds does the same, so a backlog clears at the speed of its runs.
+//! A success after such a wait shows that the outage may be over, so it gives tokens back and has the host bring as
+//! many timers forward. Each of those that succeeds does the same, so a backlog clears at the speed of its runs.
 //!
 //! While first failures are rare, their retries go ahead of the line, and still take a token. Otherwise one
 //! tenant's outage would make every other key wait minutes after a single conflict.

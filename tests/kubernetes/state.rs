@@ -46,7 +46,8 @@ fn backoff_survives_a_restart_and_an_edit_made_meanwhile_runs_at_once() {
     second.wait_for_runs("edited", 1);
     second.wait_for_runs("replaced", 1);
 
-    assert_eq!([second.causes("edited"), second.causes("replaced")], [[Some(Cause::Changed)]; 2]);
+    assert_eq!(second.causes("edited"), [Some(Cause::Changed)]);
+    assert_eq!(second.causes("replaced"), [Some(Cause::Created)]);
     let same = second.handle().explain(&namespace.key("same")).unwrap();
     assert_eq!((same.failures, second.causes("same")), (1, vec![]));
     assert!(same.left.unwrap() > HOUR / 2);

@@ -38,7 +38,7 @@ pub fn after_run(run: &FinishedRun, last_priority: Priority) -> Option<Timer> {
             run.backoff_left.unwrap_or(doubled.max(last)).max(run.hint.unwrap_or_default())
         }
     };
-    Some(Timer::new(after, last_priority.min(Priority::Normal)))
+    Some(Timer::new(after, last_priority.follow_up()))
 }
 
 /// Ten starts a second, and a second's rest for each key.

@@ -66,6 +66,13 @@ pub enum Priority {
     High,
 }
 
+impl Priority {
+    /// Of what follows from a run of this priority: low work stays low, and high falls to normal.
+    pub fn follow_up(self) -> Self {
+        self.min(Self::Normal)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Urgency {

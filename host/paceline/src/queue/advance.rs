@@ -11,16 +11,16 @@ impl Queue {
     /// Gives the key the timer that `backoff` answered with, counted from `from`.
     pub(super) fn set_timer(&mut self, id: Id, from: Instant, timer: Option<Timer>) {
         let at = timer.map(|timer| from + timer.after);
+        let after_failure = timer.filter(|_| self.keys[id].is_failing());
         // An early run that keeps the timer keeps the key's place too.
-        let is_kept = timer.is_some_and(|timer| !timer.gives_up) && at == self.keys[id].timer;
-        if !(is_kept && self.keys[id].is_failing()) {
+        if after_failure.is_none_or(|timer| timer.gives_up) || at != self.keys[id].timer {
             self.disallow_advance(id);
         }
         let entry = &mut self.keys[id];
         entry.timer = at;
         entry.timer_priority = timer.map(|timer| timer.priority).unwrap_or_default();
         entry.backoff_epoch = self.backoff_epoch;
-        entry.timer_kind = match timer.filter(|_| entry.is_failing()) {
+        entry.timer_kind = match after_failure {
             Some(Timer { gives_up: true, .. }) => TimerKind::Resync,
             Some(Timer { after, earliest: Some(earliest), .. }) => {
                 self.advanceable.insert((from + after, id), from + earliest);

@@ -318,7 +318,7 @@ impl Entry {
 
     pub fn priority(&self, now: Instant) -> Priority {
         let by_timer = self.timer_has_fired(now).then_some(self.timer_priority);
-        by_timer.max(self.plan.map(|plan| plan.priority)).unwrap_or(self.last_priority.min(Priority::Normal))
+        by_timer.max(self.plan.map(|plan| plan.priority)).unwrap_or(self.last_priority.follow_up())
     }
 
     /// Whether such a plan runs a key that waits for its quotas: the object may no longer need them, or the key has

@@ -102,11 +102,10 @@ impl Queue {
 
     /// The part of a release that waits for the end of a run. Follow it with `reschedule`.
     pub(super) fn reset_backoff(&mut self, now: Instant, id: Id) {
-        self.disallow_advance(id);
+        self.keys[id].counts = Counts::default();
         self.set_timer(id, now, Some(Timer::new(Duration::ZERO, Priority::Normal)));
         let entry = &mut self.keys[id];
         entry.timer_kind = TimerKind::Release;
-        entry.counts = Counts::default();
         entry.last_delay_nanos = 0;
         entry.repeats.clear();
         entry.edit_extras(|extras| (extras.floor, extras.hinted) = (None, None));

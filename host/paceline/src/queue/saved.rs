@@ -234,7 +234,7 @@ impl Queue {
         let vacancy = self.keys.search(&saved.key).err()?;
         let id = self.add(vacancy, saved.key);
         let entry = &mut self.keys[id];
-        // The format does not tell a deleted key from an absent one. Fresh memos do the second little harm.
+        // The format does not tell a deleted key from an absent one, so either is a new object once it is live.
         entry.presence = if saved.live { Presence::Unlisted } else { Presence::Deleted };
         entry.plan = saved.plan;
         entry.timer = saved.timer.map(|(at, _)| at);

@@ -57,8 +57,7 @@ impl Account {
         rank: &Rank,
         quotas: impl IntoIterator<Item = Quota>,
     ) -> Result<Permit, TakeError> {
-        let (caller, wants) =
-            (self.begin(key), request::wants(quotas.into_iter().map(|quota| rank.claim(quota))));
+        let (caller, wants) = (self.begin(key), wants_of(rank, quotas));
         let (taken, run) = self.quotas.with(|state, now| {
             let taken = wants.and_then(|wants| state.ledger.take(now, Some(&caller), wants));
             if taken.is_err() {
@@ -77,7 +76,7 @@ impl Account {
         rank: &Rank,
         quotas: Wanted,
     ) -> impl Future<Output = Result<Permit, TakeError>> + Send + use<Wanted> {
-        let wants = request::wants(quotas.into_iter().map(|quota| rank.claim(quota)));
+        let wants = wants_of(rank, quotas);
         let (caller, rank, quotas) = (self.begin(key), rank.clone(), self.quotas.clone());
         async move {
             let wants = wants?;
@@ -177,4 +176,9 @@ impl Drop for Account {
         });
         self.quotas.start_stores();
     }
+}
+
+/// What a run of this rank asks for in one take.
+fn wants_of(rank: &Rank, quotas: impl IntoIterator<Item = Quota>) -> Result<Vec<Quota>, TakeError> {
+    request::wants(quotas.into_iter().map(|quota| rank.claim(quota)))
 }
